@@ -1,9 +1,9 @@
 """Our sampler against a simulated runtime, with the real libtpu as the judge."""
 
 import asyncio
+import importlib.util
 import json
 import os
-import platform
 import subprocess
 import sys
 
@@ -16,7 +16,9 @@ from mldiagnostics import spool
 from tests.support.programs import Program
 from tests.support.waiting import eventually
 
-needs_libtpu = pytest.mark.skipif(platform.machine() != "x86_64", reason="libtpu is for x86-64 only")
+needs_libtpu = pytest.mark.skipif(
+    not importlib.util.find_spec("libtpu"), reason='libtpu is not installed: pip install ".[libtpu]"'
+)
 ORACLE = """
 import json, sys
 from libtpu.sdk import tpumonitoring
