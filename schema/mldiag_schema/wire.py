@@ -87,7 +87,10 @@ class Chunk(Message):
 
 
 class Fault(Message):
-    """An uncaught exception, a failing `sys.exit`, or a fatal signal."""
+    """What ended a process: an exception, a failing `sys.exit`, or a fatal signal.
+
+    Of a chain of exceptions, or one that a launcher turned into an exit code, it is the one that started it.
+    """
 
     time: Instant
     type: Text
@@ -97,6 +100,8 @@ class Fault(Message):
     signal: bool = False
     thread: Text | None = None
     """Its name, unless it is the main thread."""
+    traceback: str = Field("", max_length=2**16)
+    """As Python prints it, with the whole chain and whole messages."""
 
     def brief(self) -> str:
         first_line = self.message.strip().partition("\n")[0][:200]
@@ -128,6 +133,7 @@ class ProcessState(Message):
     """Set once the process has imported one."""
     slot: Count = 0
     """Tells the processes of one pod apart, from 0."""
+    container: Name | None = None
     profiler_port: Port | None = None
     tpu_ports: list[Port] = Field(default_factory=list, max_length=64)
     gcs_path: Name | None = None
@@ -142,6 +148,8 @@ class ProcessState(Message):
     interrupted: bool = False
     killed: bool = False
     """It ended without running its exit handlers."""
+    warnings: list[Text] = Field(default_factory=list, max_length=16)
+    """What the SDK could not do there, or did otherwise than the program may expect."""
 
 
 class Line(Message):

@@ -118,9 +118,12 @@ class LiveRun:
         roles = {host.role for host in hosts}
         if len(roles) < 2:
             return roles
-        if accelerated := {host.role for host in hosts if host.accelerator}:
-            return accelerated
         processes = [(host.role, process) for host in hosts for process in self.trainers_of(host)]
+        if accelerated := {host.role for host in hosts if host.accelerator}:
+            if any(role in accelerated for role, _ in processes):
+                return accelerated
+            # No program is seen beside the accelerators, so one that takes steps drives them, as under Pathways.
+            return accelerated | {role for role, p in processes if p.pulse and p.pulse.advances}
         training = {role for role, p in processes if p.state.framework or (p.pulse and p.pulse.advances)}
         return training or {role for role, _ in processes} or roles
 

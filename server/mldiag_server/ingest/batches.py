@@ -10,6 +10,7 @@ from mldiag_schema import records, wire
 from mldiag_schema.records import Host, Process
 from mldiag_server import attempts, captures
 from mldiag_server.hub import Hub
+from mldiag_server.ingest import steps
 from mldiag_server.live import LiveRun, layout_key
 from mldiag_server.store import blocks, documents, samples
 from mldiag_server.store.database import Rows
@@ -128,7 +129,7 @@ class Ingest:
         if update.pulse:
             process.pulse = update.pulse
             run.signs.pulsed(process.number, update.pulse)
-            self._note_steps(process, update.pulse)
+            self._noteworthy |= steps.note(run, process, update.pulse, self._skew)
         # A stack is stored as soon as it stands still, so that it outlives the pod.
         still = bool(process.pulse and process.pulse.stands_still(batch.sent))
         newly_still = still and process.number not in self._still
@@ -140,24 +141,6 @@ class Ingest:
         if advanced or update.state or newly_still or batch.final:
             rows.append(documents.row(run.id, advanced or process))
         return advanced
-
-    def _note_steps(self, process: Process, pulse: wire.Pulse) -> None:
-        record = self._run.record
-        attempt = record.attempts[process.attempt]
-        if pulse.advanced and pulse.advanced + self._skew > (attempt.last_progress or 0) + 0.5:
-            attempt.first_progress = (
-                attempt.first_progress or (pulse.first_advanced or pulse.advanced) + self._skew
-            )
-            attempt.last_progress = pulse.advanced + self._skew
-            self._run.touch(record)
-        if pulse.step is not None and (attempt.last_step is None or pulse.step > attempt.last_step):
-            self._noteworthy |= attempt.last_step is None
-            attempt.first_step = pulse.first_step if attempt.first_step is None else attempt.first_step
-            attempt.last_step = pulse.step
-            record.step = next(
-                each.last_step for each in reversed(record.attempts) if each.last_step is not None
-            )
-            self._run.touch(record)
 
     def _chunk(self, process: Process, chunk: wire.Chunk, rows: Rows) -> Process:
         names = self._run.names
