@@ -19,6 +19,7 @@ import pytest  # noqa: E402
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.cluster import Cluster  # noqa: E402
+from tests.support.programs import Program  # noqa: E402
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=60
@@ -41,6 +42,12 @@ def pytest_sessionfinish(session):
             print(f"\nThe sandbox's logs are in {root}")
         else:
             shutil.rmtree(root, ignore_errors=True)
+
+
+@pytest.fixture(autouse=True)
+def end_programs():
+    with Program.started:
+        yield
 
 
 @pytest.fixture(scope="session")

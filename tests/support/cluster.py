@@ -1,5 +1,6 @@
 """The sandbox, as a user gets it from `mldiag sandbox`, with a GCS emulator beside it."""
 
+import atexit
 import contextlib
 import json
 import os
@@ -26,6 +27,7 @@ from gcp_storage_emulator.server import create_server
 create_server("127.0.0.1", int(sys.argv[1]), in_memory=True, default_bucket=sys.argv[2]).start()
 threading.Event().wait()
 """
+_started = []  # another worker may be the one that stops them, and Python warns of a child that is dropped
 
 
 def mldiag(*arguments, environment=None, check=True):
@@ -53,6 +55,7 @@ class Cluster:
         self.url, self.ca = exports["MLDIAG_URL"], exports["MLDIAG_CA_FILE"]
         self._http = requests.Session()
         self._http.trust_env = False
+        atexit.register(self._http.close)
         self._http.verify = config["clusters"][0]["cluster"]["certificate-authority"]
 
     @classmethod
@@ -70,6 +73,7 @@ class Cluster:
             started = [
                 subprocess.Popen(c, env=environment, stdout=log, stderr=log, cwd=directory) for c in commands
             ]
+        _started.extend(started)
         (directory / "pids").write_text(" ".join(str(process.pid) for process in started))
         eventually(lambda: "ready" in output.read_text().split() or started[1].poll() is not None, 400)
         assert started[1].poll() is None, output.read_text()

@@ -1,9 +1,11 @@
 """Runs a training script with the SDK, and reads its spool as the sidecar does."""
 
+import contextlib
 import os
 import subprocess
 import sys
 import textwrap
+from typing import ClassVar
 
 from mldiag_schema import wire
 from mldiag_sidecar.spools import Spools
@@ -12,6 +14,9 @@ PRELUDE = "from google_cloud_mldiagnostics import machinelearning_run, metric_ty
 
 
 class Program:
+    started: ClassVar = contextlib.ExitStack()
+    """Closed after each test, which ends the programs that still run."""
+
     def __init__(self, directory, script, env=None, python=sys.executable, prelude=PRELUDE):
         directory.mkdir(exist_ok=True)
         self.file, self.directory = directory / "train.py", directory / "shared"
@@ -25,6 +30,8 @@ class Program:
         self.process = subprocess.Popen(
             [python, self.file], env=environment, stdin=pipe, stdout=pipe, stderr=pipe, text=True
         )
+        self.started.enter_context(self.process)
+        self.started.callback(self.process.kill)
         self.spools = Spools(str(self.directory))
 
     def go_on(self):
