@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from mldiag_kube.lineage import flag
 from mldiag_kube.queue import Key, WorkQueue
 from mldiag_operator.captures import Captures
 from mldiag_schema.records import Incident
 from mldiag_schema.resources import CaptureOptions
+from mldiag_schema.workload_options import flag
 from mldiag_server.hub import Hub
 from mldiag_server.live import LiveRun
 

@@ -8,21 +8,21 @@ import time
 from dataclasses import dataclass, field
 
 from mldiag_kube import topology
-from mldiag_kube.client import MLRUN, POD, Kube, Object, ignoring, labels_of
-from mldiag_kube.lineage import READABLE, Lineage, Lineages, flag, readable, run_name
+from mldiag_kube.client import JOBSET, MLRUN, POD, TRAIN_JOB, Kube, Object, ignoring, labels_of
+from mldiag_kube.lineage import READABLE, Lineage, Lineages, readable, run_name
 from mldiag_kube.queue import Key, WorkQueue
 from mldiag_operator import events, pods, status
 from mldiag_operator.settings import Settings
-from mldiag_schema import names
+from mldiag_schema import names, workload_options
 from mldiag_schema.records import Host, Run
 from mldiag_schema.resources import MLRun, MLRunStatus, RunPhase, Workload
+from mldiag_schema.times import unix
 from mldiag_server import attempts
 from mldiag_server.hub import Hub
 from mldiag_server.live import LiveRun
 
 REFRESH_SECONDS = 15  # between writes that only move the step, and looks at a quiet run
 SEARCH_SECONDS = 5  # between searches for pods that the webhook missed
-RUN_OPTIONS = ("gcs-path", "auto-capture", "hang-timeout", "straggler-threshold", "slowdown-threshold")
 
 
 @dataclass
@@ -73,11 +73,19 @@ class Runs:
             if deleted or metadata.get("deletionTimestamp") or age > self._recent(86400):
                 return
             lineage = await self._lineages.of(body, key[0])
-            if lineage.workload is not body or not lineage.managed:
+            if lineage.workload is not body or not lineage.managed or await self._recorded_below(body):
                 return
             await self._create(key, lineage)
         self._memos[key].workload = body
         self.queue.add(key)
+
+    async def _recorded_below(self, workload: Object) -> bool:
+        """Whether it is a TrainJob whose JobSet, which has the same name, has a run that goes on."""
+        metadata = workload["metadata"]
+        if readable(workload) != TRAIN_JOB:
+            return False
+        jobset = await self._kube.get(JOBSET, metadata["namespace"], metadata["name"])
+        return bool(jobset and (await self._lineages.of(jobset, metadata["namespace"])).recorded)
 
     async def saw_pod(self, pod: Object, deleted: bool) -> tuple[LiveRun, Host] | None:
         """Evidence is stored at once: JobSet deletes a failed pod within seconds."""
@@ -85,11 +93,13 @@ class Runs:
         key = (metadata["namespace"], labels_of(pod).get(names.RUN_LABEL, ""))
         placement = pods.placement(pod, deleted)
         if key not in self.bodies or not placement.injected:
-            if not flag(labels_of(pod).get(names.MANAGED_LABEL, "")):
+            if not workload_options.flag(labels_of(pod).get(names.MANAGED_LABEL, "")):
                 return None
             lineage = await self._lineages.of(pod, key[0])
             workload = lineage.workload["metadata"]
-            if not (placement.injected and key[1]):
+            # The label outlasts the pod's owners. But during an upgrade, the webhook and the operator may
+            # disagree on whether a TrainJob or its JobSet is the workload.
+            if not (placement.injected and key[1]) or TRAIN_JOB in map(readable, lineage.chain):
                 key = (key[0], run_name(workload["name"], workload["uid"]))
             if key not in self.bodies:
                 if (
@@ -101,7 +111,7 @@ class Runs:
                 await self._create(key, lineage)
         run = await self.live(key)
         host = attempts.observe(run, placement)
-        self._memos[key].pod_options |= Lineage([pod], {}).options
+        self._memos[key].pod_options |= Lineage([pod], {}).typed
         if run.record.workload.uid == metadata["uid"]:
             self._memos[key].workload = pod
         if run.unsaved:
@@ -195,9 +205,15 @@ class Runs:
         if exists and (ending or time.monotonic() - memo.searched >= SEARCH_SECONDS):
             memo.searched = time.monotonic()
             await self._find_missed_pods(run)
-        own = Lineage([memo.workload], {}).options if memo.workload else {}
+        own = Lineage([memo.workload], {}).typed if memo.workload else {}
         self._set_options(run, own | memo.pod_options)
-        attempts.set_phase(run, status.phase(memo.workload, exists, run.current_hosts()), time.time())
+        hosts = run.current_hosts()
+        phase = status.phase(memo.workload, exists, hosts)
+        since = status.since(phase, memo.workload, hosts, time.time())
+        if phase.final and since < record.created:  # it all happened while the operator was down
+            born = unix(memo.workload["metadata"]["creationTimestamp"]) if memo.workload else since
+            record.created = min([born, since, *(each.started for each in record.attempts)])
+        attempts.set_phase(run, phase, since)
 
     async def _find_missed_pods(self, run: LiveRun) -> None:
         """Pods that were made while the webhook was down have no label of ours, so no watch shows them."""
@@ -218,10 +234,14 @@ class Runs:
 
     def _set_options(self, run: LiveRun, options: dict[str, str]) -> None:
         record = run.record
-        options = {name: value[:256] for name, value in options.items() if name in RUN_OPTIONS}
         default = self._settings.gcs_path and self._settings.gcs_path.replace("{namespace}", record.namespace)
         # What the program itself has said comes first.
-        path = run.declared.gcs_path or (options.get("gcs-path") or default or "").rstrip("/") or None
+        path = (
+            run.declared.gcs_path
+            or workload_options.value(options, "gcs-path")
+            or (default or "").rstrip("/")
+            or None
+        )
         if (options, path) != (record.options, record.gcs_path):
             record.options, record.gcs_path = options, path
             run.touch(record)

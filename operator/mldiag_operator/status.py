@@ -15,6 +15,7 @@ MAX_INCIDENTS = 5
 CONNECT_SECONDS = 30  # that a sidecar may take after its pod, or the operator, has started
 OPT_OUT = f'To run without diagnostics, label the workload {names.MANAGED_LABEL}: "false" and recreate it.'
 
+_SUCCEEDED = ("Completed", "Complete", "Succeeded", "SuccessCriteriaMet")
 _RAY_ENDS = {"SUCCEEDED": RunPhase.COMPLETED, "FAILED": RunPhase.FAILED, "STOPPED": RunPhase.CANCELLED}
 
 
@@ -35,18 +36,49 @@ def outcome(workload: Object) -> RunPhase | None:
             if deployment == "Complete":
                 return _RAY_ENDS.get(status.get("jobStatus", ""), RunPhase.COMPLETED)
             return RunPhase.FAILED if deployment in ("Failed", "ValidationFailed") else None
-    if condition(workload, "Completed", "Complete", "SuccessCriteriaMet"):
+    if condition(workload, *_SUCCEEDED):
         return RunPhase.COMPLETED
     return RunPhase.FAILED if condition(workload, "Failed") else None
+
+
+def _ended(workload: Object) -> float | None:
+    """When a workload that has an outcome reached it, if it says so."""
+    status = workload["status"]
+    final = condition(workload, *_SUCCEEDED, "Failed") or {}
+    exits = [
+        (each.get("state") or {}).get("terminated") or {} for each in status.get("containerStatuses") or []
+    ]
+    times = [final.get("lastTransitionTime"), *(each.get("finishedAt") for each in exits)]
+    when = max(filter(None, times), default=None) or status.get("endTime") or status.get("completionTime")
+    return unix(when) if when else None
 
 
 def ended_at(workload: Object) -> float:
     """Infinity while it has not ended."""
     if outcome(workload) is None:
         return math.inf
-    final = condition(workload, "Completed", "Complete", "Failed") or {}
-    when = final.get("lastTransitionTime") or workload["status"].get("endTime")
-    return unix(when or workload["metadata"]["creationTimestamp"])
+    return _ended(workload) or unix(workload["metadata"]["creationTimestamp"])
+
+
+def suspended(workload: Object) -> bool:
+    spec = workload.get("spec") or {}
+    return bool(spec.get("suspend") or (spec.get("runPolicy") or {}).get("suspend"))
+
+
+def since(reached: RunPhase, workload: Object | None, hosts: list[Host], now: float) -> float:
+    """When the run ended or was suspended. That may be long before `now`, if the operator was down."""
+    when = None
+    if workload and outcome(workload):
+        when = _ended(workload)
+    elif workload and reached == RunPhase.SUSPENDED:
+        text = (condition(workload, "Suspended") or {}).get("lastTransitionTime")
+        when = unix(text) if text else now
+    elif workload and (text := workload["metadata"].get("deletionTimestamp")):
+        when = unix(text)
+    if when is None and hosts and all(host.ended and host.exits for host in hosts):
+        when = max(each.time for host in hosts for each in host.exits)
+    # Kubernetes rounds its times down, and another machine's clock may run ahead.
+    return min(now, max([when or now, *(host.created for host in hosts)]))
 
 
 def phase(workload: Object | None, exists: bool, hosts: list[Host]) -> RunPhase:
@@ -67,7 +99,7 @@ def phase(workload: Object | None, exists: bool, hosts: list[Host]) -> RunPhase:
                 if any(e.code for h in hosts if not h.terminating for e in h.exits)
                 else RunPhase.CANCELLED
             )
-    if workload and (workload.get("spec") or {}).get("suspend"):
+    if workload and suspended(workload):
         return RunPhase.SUSPENDED
     return (
         RunPhase.RUNNING if any(host.started and not host.terminating for host in hosts) else RunPhase.PENDING
@@ -150,12 +182,12 @@ def healthy(run: LiveRun, now: float) -> Condition:
 
 def _latest_incidents(run: LiveRun) -> list[IncidentSummary]:
     return [
-        IncidentSummary(
-            kind=incident.kind,
-            summary=incident.summary,
-            attempt=incident.attempt,
-            started=timestamp(incident.started),
-            resolved=timestamp(incident.resolved) if incident.resolved else None,
+        IncidentSummary.model_validate(
+            incident.model_dump(include=set(IncidentSummary.model_fields))
+            | {
+                "started": timestamp(incident.started),
+                "resolved": timestamp(incident.resolved) if incident.resolved else None,
+            }
         )
         for _, incident in sorted(run.incidents.items())[-MAX_INCIDENTS:]
     ]

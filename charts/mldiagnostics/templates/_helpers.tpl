@@ -123,4 +123,7 @@ subjects: {{ toJson $subjects }}
 - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get]}
 - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get]}
 - {apiGroups: [ray.io], resources: [rayjobs, rayclusters], verbs: [get]}
+- {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get]}
+- {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get]}
+- {apiGroups: [mldiagnostics.dev], resources: [mlruns], verbs: [get]}
 {{- end }}

@@ -34,6 +34,8 @@ rules:
   - {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [list, watch]}
   - {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [list, watch]}
   - {apiGroups: [ray.io], resources: [rayjobs], verbs: [list, watch]}
+  - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list, watch]}
+  - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [mldiagnostics.dev], resources: [mlruns, profilecaptures], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [mldiagnostics.dev], resources: [mlruns/status, profilecaptures/status], verbs: [patch]}

@@ -31,4 +31,5 @@ webhooks:
         expression: >-
           has(object.metadata.labels) &&
           ['managed-mldiagnostics-gke', 'batch.kubernetes.io/job-name', 'jobset.sigs.k8s.io/jobset-name',
-           'leaderworkerset.sigs.k8s.io/name', 'ray.io/cluster'].exists(key, key in object.metadata.labels)
+           'leaderworkerset.sigs.k8s.io/name', 'ray.io/cluster', 'training.kubeflow.org/job-name'
+          ].exists(key, key in object.metadata.labels)
