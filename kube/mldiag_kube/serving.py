@@ -5,11 +5,11 @@ from __future__ import annotations
 import asyncio
 import base64
 import ctypes
-import logging
 import signal
 import ssl
 
 from mldiag_kube.client import Object
+from mldiag_schema.logs import log_as_json
 
 
 def secret_values(secret: Object | None) -> dict[str, str]:
@@ -51,5 +51,4 @@ def stop_signal() -> asyncio.Event:
     return stop
 
 
-def log_to_stderr() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+log_to_stderr = log_as_json

@@ -14,7 +14,7 @@ from aiohttp import web
 from kubernetes.utils.quantity import parse_quantity
 
 from mldiag_kube.client import MLRUN, ApiError, Kube
-from mldiag_kube.serving import log_to_stderr, stop_signal
+from mldiag_kube.serving import stop_signal
 from mldiag_operator.access import KubernetesAccess
 from mldiag_operator.auto_capture import AutoCapture
 from mldiag_operator.captures import Captures
@@ -22,6 +22,7 @@ from mldiag_operator.certificates import Certificates
 from mldiag_operator.runs import Runs
 from mldiag_operator.settings import Settings
 from mldiag_operator.watches import Watches
+from mldiag_schema.logs import log_as_json
 from mldiag_server.app import create_app
 from mldiag_server.hub import Hub
 from mldiag_server.live import LiveRun
@@ -51,9 +52,9 @@ async def keep_certificates(certificates: Certificates) -> None:
 
 
 async def operate(settings: Settings) -> None:
-    kube = await Kube.connect()
     volume = Volume(settings.data / "profiles", int(parse_quantity(settings.profile_quota)))
     hub = Hub(Database(settings.database_url or f"sqlite:///{settings.data / 'mldiag.db'}"), volume)
+    kube = await Kube.connect()
     runs = Runs(kube, hub, settings)
     captures = Captures(kube, hub, runs)
     watches = Watches(kube, runs, captures, settings)
@@ -107,7 +108,7 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    log_to_stderr()
+    log_as_json()
     logging.getLogger("alembic").setLevel(logging.WARNING)
     # Each host holds a connection, and asyncio would give each a buffer of 256 KiB.
     asyncio.sslproto.SSLProtocol.max_size = 16384
@@ -116,5 +117,9 @@ if __name__ == "__main__":
     # thousands of hosts' objects would take more time than all the work.
     gc.freeze()
     gc.set_threshold(100_000, 10, 10)
-    asyncio.run(main())
+    try:
+        asyncio.run(main())
+    except StoreError as error:  # the database's URL cannot be read, so trying again would not help
+        log.critical("%s", error)
+        os._exit(1)
     os._exit(0)  # kopf's thread has nothing to save, and must not hold up the next operator

@@ -8,15 +8,18 @@ would kill the whole container.
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import signal
-import sys
 import time
 
+from mldiag_schema.logs import log_as_json
 from mldiag_sidecar import limits
 
 DRAIN_SECONDS = 10
 STOP = {signal.SIGTERM, signal.SIGINT}
+
+log = logging.getLogger("supervisor")
 
 
 def drain_seconds() -> float:
@@ -32,13 +35,8 @@ def start_agent() -> int | None:
         command = limits.command("mldiag_sidecar.agent", limits.AGENT_MIB)
         return os.posix_spawn(command[0], command, {**os.environ, **limits.VARIABLES}, setpgroup=0)
     except OSError as error:
-        report(f"cannot start the agent: {error}")
+        log.error("cannot start the agent: %s", error)
         return None
-
-
-def report(message: str) -> None:
-    with contextlib.suppress(OSError):
-        print(f"supervisor: {message}", file=sys.stderr, flush=True)
 
 
 def reap(agent: int | None) -> int | None:
@@ -75,7 +73,7 @@ def supervise() -> None:
             send(-agent, signal.SIGKILL)  # an orphaned uploader would count against the next one's memory
             if code == 0 and deadline != float("inf"):
                 return
-            report(f"the agent ended with {code}; starting another")
+            log.warning("the agent ended with %d; starting another", code)
             now = time.monotonic()
             # One that was killed has done nothing wrong. One that keeps failing must not burn CPU.
             backoff = 0.2 if code == -signal.SIGKILL or now - started > 60 else min(2 * backoff + 0.2, 30)
@@ -86,4 +84,5 @@ def supervise() -> None:
 
 if __name__ == "__main__":
     signal.pthread_sigmask(signal.SIG_BLOCK, {*STOP, signal.SIGCHLD})
+    log_as_json()
     supervise()

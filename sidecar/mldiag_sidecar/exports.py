@@ -19,6 +19,7 @@ from prometheus_client.registry import Collector
 
 from mldiag_schema import wire
 from mldiag_schema.environment import SidecarEnvironment
+from mldiag_schema.logs import log_as_json as log_as_json
 from mldiag_schema.times import rfc3339
 from mldiag_sidecar.readings import SeriesKey
 from mldiag_sidecar.sampler import Sampler
@@ -31,17 +32,6 @@ LOGGED_SYSTEM_METRICS = re.compile(
 )
 
 log = logging.getLogger(__name__)
-
-
-class _JsonFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return json.dumps({"severity": record.levelname, "message": super().format(record)})
-
-
-def log_as_json() -> None:
-    handler = logging.StreamHandler(sys.stdout)
-    handler.setFormatter(_JsonFormatter())
-    logging.basicConfig(level=logging.INFO, handlers=[handler])
 
 
 class Exports(Collector):

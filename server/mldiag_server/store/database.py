@@ -16,29 +16,57 @@ from alembic.util import CommandError
 from sqlalchemy import Connection, Engine, Table
 from sqlalchemy.dialects import postgresql, sqlite
 
+from mldiag_server.store.urls import postgres_url
+
 T = TypeVar("T")
 Row = dict[str, Any]
 Rows = list[tuple[Table, Row]]
+Write = tuple[Rows, asyncio.Future[None]]
 
 LINGER = 0.05  # after a commit, so that thousands of hosts share few of them
+
+# libpq's options, unless the URL has them. Without the first three, a connection to a host that has
+# vanished blocks the writer for minutes. A pooler refuses start-up parameters that it does not know,
+# so no setting of the server's may be added here.
+POSTGRES_DEFAULTS = {
+    "connect_timeout": "5",
+    "tcp_user_timeout": "30000",
+    "keepalives_idle": "10",
+    "client_encoding": "utf8",
+}
+# The classes of SQLSTATE for a bad value, a broken constraint, and a key that is too long for its index.
+STATES_OF_BAD_ROWS = ("22", "23", "54")
 
 
 class StoreError(Exception):
     """The database is away, full, or of a newer release."""
 
 
+class BadRows(StoreError):
+    """The database works, and refuses these rows."""
+
+
 def _engine(url: str) -> Engine:
-    scheme, _, rest = url.partition("://")
-    if scheme in ("postgres", "postgresql", "postgresql+psycopg"):
-        # Without these, a connection to a host that has vanished blocks the writer for minutes.
-        timeouts = {"connect_timeout": 5, "tcp_user_timeout": 30_000, "keepalives_idle": 10}
+    url = url.strip()  # a Secret that was made from a file ends in a newline
+    if url[:1] in ("'", '"') and url.endswith(url[0]):  # and one from an env file keeps its quotes
+        url = url[1:-1]
+    if url.startswith("sqlite://"):
+        return _sqlite(url.removeprefix("sqlite://")[1:])
+    try:
+        address = postgres_url(url)
         return sqlalchemy.create_engine(
-            f"postgresql+psycopg://{rest}", pool_pre_ping=True, connect_args=timeouts
+            address.set(query={**POSTGRES_DEFAULTS, **address.query}),
+            pool_pre_ping=True,
+            # Behind a transaction pooler, a prepared statement stays on a connection that others get next.
+            connect_args={"prepare_threshold": None},
         )
-    if scheme != "sqlite":
-        raise StoreError("the database's URL must start with postgresql:// or sqlite://")
+    except (ValueError, sqlalchemy.exc.ArgumentError) as error:
+        raise StoreError(f"cannot read the database's URL: {error}") from None
+
+
+def _sqlite(path: str) -> Engine:
     engine = sqlalchemy.create_engine(
-        sqlalchemy.URL.create("sqlite", database=rest[1:]), connect_args={"timeout": 30}
+        sqlalchemy.URL.create("sqlite", database=path), connect_args={"timeout": 30}
     )
 
     @sqlalchemy.event.listens_for(engine, "connect")
@@ -74,12 +102,22 @@ def upsert(connection: Connection, table: Table, rows: list[Row]) -> None:
     )
 
 
+def _explained(error: Exception) -> StoreError:
+    cause = getattr(error, "orig", None) or error
+    if state := getattr(cause, "sqlstate", None):
+        bad_rows = state.startswith(STATES_OF_BAD_ROWS)
+    else:
+        bad_rows = not isinstance(error, sqlalchemy.exc.OperationalError | sqlalchemy.exc.TimeoutError)
+    first_line = str(cause).partition("\n")[0]
+    return (BadRows if bad_rows else StoreError)(f"the database failed: {first_line}")
+
+
 class Database:
     def __init__(self, url: str) -> None:
         self.engine = _engine(url)
         self._writer = ThreadPoolExecutor(1, "store-writer")
         self._readers = ThreadPoolExecutor(3, "store-reader")
-        self._queued: list[tuple[Rows, asyncio.Future[None]]] = []
+        self._queued: list[Write] = []
         self._flusher: asyncio.Task[None] | None = None
 
     async def close(self) -> None:
@@ -107,25 +145,32 @@ class Database:
         try:
             with self.engine.begin() as connection:
                 return work(connection)
-        except sqlalchemy.exc.SQLAlchemyError as error:
-            cause = str(getattr(error, "orig", None) or error).partition("\n")[0]
-            raise StoreError(f"the database failed: {cause}") from error
+        except (sqlalchemy.exc.SQLAlchemyError, UnicodeEncodeError, OverflowError) as error:
+            raise _explained(error) from error
 
     async def _flush(self) -> None:
         while self._queued:
             group, self._queued = self._queued, []
-            by_table: dict[Table, list[Row]] = collections.defaultdict(list)
-            for rows, _ in group:
-                for table, row in rows:
-                    by_table[table].append(row)
-
-            def commit(connection: Connection, by_table: dict[Table, list[Row]] = by_table) -> None:
-                for table, rows in by_table.items():
-                    upsert(connection, table, rows)
-
-            (failure,) = await asyncio.gather(self.change(commit), return_exceptions=True)
-            for _, done in group:
-                if not done.done():
-                    done.set_exception(failure) if failure else done.set_result(None)
+            await self._commit(group)
             await asyncio.sleep(LINGER)
         self._flusher = None
+
+    async def _commit(self, group: list[Write]) -> None:
+        """A group with bad rows is halved until they stand alone, so that only their own writer fails."""
+        by_table: dict[Table, list[Row]] = collections.defaultdict(list)
+        for rows, _ in group:
+            for table, row in rows:
+                by_table[table].append(row)
+
+        def commit(connection: Connection) -> None:
+            for table, rows in by_table.items():
+                upsert(connection, table, rows)
+
+        (failure,) = await asyncio.gather(self.change(commit), return_exceptions=True)
+        if isinstance(failure, BadRows) and (half := len(group) // 2):
+            await self._commit(group[:half])
+            await self._commit(group[half:])
+            return
+        for _, done in group:
+            if not done.done():
+                done.set_exception(failure) if failure else done.set_result(None)
