@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 import time
 
+from pydantic import ValidationError
+
 from mldiag_kube.captures import manifest
 from mldiag_kube.client import CAPTURE, Kube, Object, annotations_of, ignoring
 from mldiag_kube.queue import Key, WorkQueue
@@ -21,6 +23,7 @@ from mldiag_schema.resources import (
 )
 from mldiag_schema.times import unix
 from mldiag_server import captures
+from mldiag_server.complaints import complaint
 from mldiag_server.hub import Hub
 from mldiag_server.live import LiveRun
 
@@ -90,7 +93,11 @@ class Captures:
     async def _reconcile(self, key: Key) -> float | None:
         if (body := self.open.get(key)) is None:
             return None
-        before, after = _status(body), await self._advance(key, body)
+        before = _status(body)
+        try:
+            after = await self._advance(key, body)
+        except ValidationError as error:  # as in a resource that an earlier release's definition let in
+            after = ProfileCaptureStatus(phase=CapturePhase.FAILED, message=f"{complaint(error)}.")
         # While thousands of hosts finish, their count alone is not worth a write each time.
         if after.model_copy(update={"hosts": before.hosts, "failures": before.failures}) != before:
             with ignoring(404):

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
+import json
 from collections.abc import AsyncIterator, Mapping, Sequence
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
+from pydantic import ValidationError
 
 from mldiag_schema import wire
 from mldiag_server.access import ACCESS, HUB, Access
 from mldiag_server.api import bucket, charts, prometheus
 from mldiag_server.api.routes import routes
+from mldiag_server.complaints import complaint
 from mldiag_server.hub import Hub
 from mldiag_server.ingest import uplink, uploads
 from mldiag_server.store.database import StoreError
@@ -24,6 +27,20 @@ async def _store_errors(request: web.Request, handler: Handler) -> web.StreamRes
         return await handler(request)
     except StoreError as error:
         raise web.HTTPServiceUnavailable(text=f"{error}; try again later") from error
+
+
+@web.middleware
+async def _bad_requests(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        "".join([request.raw_path, *request.headers.values()]).encode()
+    except UnicodeEncodeError:  # answers quote the request, and could not be sent
+        raise web.HTTPBadRequest(text="the request's address and headers must be UTF-8") from None
+    try:
+        return await handler(request)
+    except (ValidationError, json.JSONDecodeError, UnicodeDecodeError) as error:
+        if not request.body_exists:  # then the data that could not be read is our own
+            raise
+        raise web.HTTPBadRequest(text=complaint(error)) from None
 
 
 async def _healthy(_request: web.Request) -> web.Response:
@@ -51,7 +68,7 @@ async def _hang_up(app: web.Application) -> None:
 def create_app(
     hub: Hub, access: Access, readable_prefixes: Mapping[str, Sequence[str]] | None = None
 ) -> web.Application:
-    app = web.Application(middlewares=[_store_errors])
+    app = web.Application(middlewares=[_bad_requests, _store_errors])
     app[HUB], app[ACCESS] = hub, access
     app[bucket.PREFIXES] = readable_prefixes or {}
     app.add_routes(routes)

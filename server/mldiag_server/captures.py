@@ -63,13 +63,12 @@ def begin(run: LiveRun, name: str, request: str, options: CaptureOptions, now: f
         if not host.injected:
             _fail(run, result, "NoSidecar", f"the pod has no sidecar; `mldiag doctor {host.pod}` says why")
     for absent in missing:
+        if absent.isprintable():
+            cause = "it is not among the run's hosts now"
+        else:
+            absent, cause = repr(absent), "the name has a character that no host's name can have"
         result = HostProfile(session=name, host=None, pod=absent)
-        _fail(
-            run,
-            result,
-            "NoSuchHost",
-            f"it is not among the run's hosts now; `mldiag describe {run.record.name}` lists them",
-        )
+        _fail(run, result, "NoSuchHost", f"{cause}; `mldiag describe {run.record.name}` lists the hosts")
     return session
 
 

@@ -1,9 +1,13 @@
-"""The store, on SQLite and on a real PostgreSQL."""
+"""The store, on SQLite and on a real PostgreSQL, directly and behind a transaction pooler."""
 
 import asyncio
+import contextlib
 import functools
 import math
+import random
 import time
+import traceback
+from urllib.parse import quote
 
 import pytest
 import sqlalchemy
@@ -11,8 +15,11 @@ from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from mldiag_schema import wire
+from mldiag_schema.records import HostProfile
+from mldiag_schema.resources import CaptureOptions
+from mldiag_server import captures
 from mldiag_server.store import samples, tables
-from mldiag_server.store.database import StoreError
+from mldiag_server.store.database import BadRows, Database, StoreError
 from tests.support.postgres import Postgres
 from tests.support.rig import Rig, batch
 
@@ -23,15 +30,16 @@ def postgres(tmp_path_factory):
     server.stop()
 
 
-@pytest.fixture(params=["sqlite", "postgres"])
+@pytest.fixture(params=["sqlite", "postgres", "pgbouncer"])
 def start(request, tmp_path):
     """Each call is a new server process's view of the same store."""
-    url = (
-        f"sqlite:///{tmp_path}/a b?.db"
-        if request.param == "sqlite"
-        else request.getfixturevalue("postgres").new_database()
-    )
-    return functools.partial(Rig, url, tmp_path / "profiles")
+    with contextlib.ExitStack() as stack:
+        url = f"sqlite:///{tmp_path}/a b?.db"
+        if request.param != "sqlite":
+            url = (postgres := request.getfixturevalue("postgres")).new_database()
+        if request.param == "pgbouncer":
+            url = stack.enter_context(postgres.pooled(url))
+        yield functools.partial(Rig, url, tmp_path / "profiles")
 
 
 async def test_the_migrations_give_the_declared_tables(start):
@@ -49,8 +57,10 @@ async def test_a_database_of_a_newer_release_is_refused_untouched(start):
         await rig.hub.database.change(
             lambda c: c.exec_driver_sql("UPDATE alembic_version SET version_num = 'future'")
         )
+    hub = start().hub
     with pytest.raises(StoreError, match="newer release"):
-        await start().hub.open()
+        await hub.open()
+    await hub.database.close()
 
 
 async def test_points_are_stored_once_through_repeats_overlaps_and_a_restart(start):
@@ -157,3 +167,170 @@ async def test_a_full_database_acknowledges_nothing_and_recovers(tmp_path):
         async with rig.uplink() as (exchange, welcome):
             await exchange(batch(welcome["offsets"].get("p", 0), range(3000)))
         assert await rig.values("loss") == list(range(3000))
+
+
+async def test_a_statement_that_is_run_often_needs_nothing_of_its_session(start):
+    async with start() as rig, rig.uplink() as (exchange, _):
+        for step in range(8):  # psycopg would prepare it after five
+            assert (await exchange(batch(step, [step])))["offsets"] == {"p": step + 1}
+            assert await rig.values("loss") == list(range(step + 1))
+
+
+# Random, because PostgreSQL compresses a key before it finds it too long.
+LONG = random.Random(0).randbytes(4000).hex()
+ODD_TEXTS = ["a\0b", "a\0c", "a\udcffb", LONG, "'; --", "\U0001f600" * 253]
+
+
+async def test_any_text_can_be_part_of_a_key_or_a_document(start):
+    async with start() as rig:
+        run = await rig.run()
+        for text in ODD_TEXTS:
+            run.touch(HostProfile(session="s", host=None, pod=text, message=text))
+        run.record.display_name = "\0\udcff"
+        run.touch(run.record)
+        await rig.hub.save(run)
+        assert (await rig.get())["display_name"] == "\0?"
+    async with start() as rig:
+        stored = (await rig.run()).profiles["s"]
+        assert set(stored) == {text.replace("\udcff", "?") for text in ODD_TEXTS}
+
+
+async def test_a_capture_of_a_name_that_no_pod_can_have_fails_alone_and_says_why(start):
+    async with start() as rig, rig.uplink("run-2") as (exchange, _):
+        run = await rig.run()
+        captures.begin(run, "s", "uid", CaptureOptions.model_construct(pods=["a\0b"]), time.time())
+        _, answer = await asyncio.gather(rig.hub.save(run), exchange(batch(0, [1])))
+        assert answer["offsets"] == {"p": 1}
+    async with start() as rig:
+        (profile,) = (await rig.get())["profiles"]
+        assert profile["phase"] == "Failed"
+        assert "'a\\x00b': the name has a character that no host's name can have" in profile["message"]
+
+
+@pytest.mark.parametrize(
+    "bad", [{"key": "a\0b"}, {"key": LONG}, {"key": "\udcff"}, {"run": 2**70}, {"data": None}], ids=range(5)
+)
+async def test_one_writers_bad_rows_fail_no_other_in_its_commit(postgres, tmp_path, bad):
+    def rows(number):
+        row = {"run": 7, "kind": "first", "key": str(number), "data": "{}"}
+        second = row | {"kind": "second"} | (bad if number == 4 else {})
+        return [(tables.documents, row), (tables.documents, second)]
+
+    async with Rig(postgres.new_database(), tmp_path) as rig:
+        writes = [rig.hub.database.write(rows(number)) for number in range(9)]
+        outcomes = await asyncio.gather(*writes, return_exceptions=True)
+        assert [isinstance(outcome, BadRows) for outcome in outcomes] == [n == 4 for n in range(9)]
+        keys = await rig.hub.database.read(
+            lambda c: list(c.scalars(sqlalchemy.select(tables.documents.c.key)))
+        )
+        assert sorted(keys) == sorted("01235678" * 2)
+
+
+async def test_a_database_that_is_away_is_tried_once_for_all_writers():
+    database, tries = Database("postgresql://test@127.0.0.1:9/none"), []
+    sqlalchemy.event.listen(database.engine, "do_connect", lambda *_: tries.append(1))
+    outcomes = await asyncio.gather(*(database.write([]) for _ in range(8)), return_exceptions=True)
+    await database.close()
+    assert ([type(outcome) for outcome in outcomes], len(tries)) == ([StoreError] * 8, 1)
+
+
+async def status_of(rig, target, token=b"run-1"):
+    """By hand, as a client library would correct what is odd."""
+    reader, writer = await asyncio.open_connection(rig.client.host, rig.client.port)
+    writer.write(b"GET %s HTTP/1.0\r\nX-Mldiag-Token: %s\r\n\r\n" % (target, token))
+    answer = await reader.read()
+    writer.close()
+    return int(answer.split()[1])
+
+
+async def test_no_text_in_a_request_gives_a_server_error(start):
+    odd = [b"%00", b"a%00b", b"%ED%A0%80", b"%FF", b"\xff", b"\xed\xa0\x80", b"%", b"%2F..", b"a" * 5000, b""]
+    odd += [b"nan", b"inf", b"-inf", b"1e308", b"-1e308", b"1e-320", b"9" * 400]
+    run = b"/v1/namespaces/team/runs/run-1"
+    targets = [b"/v1/namespaces/*/runs", b"/v1/namespaces/*/runs/*", b"/v1/namespaces/team/runs/*/points"]
+    targets += [run + part for part in (b"/profiles/*/*", b"/points?name=*", b"/chart?name=loss&axis=*")]
+    for route in (
+        b"/chart?name=loss",
+        b"/chart?axis=time&name=loss",
+        b"/chart?axis=time&name=x",
+        b"/heatmap?name=x",
+    ):
+        targets += [run + route + span for span in (b"&start=*", b"&end=*", b"&start=*&end=*")]
+    async with start() as rig, rig.uplink() as (exchange, _):
+        await exchange(
+            batch(0, [1, 2], samples=[wire.Sample(time=1, series=[wire.Series(name="x")], values=[1])])
+        )
+        requests = [target.replace(b"*", text) for target in targets for text in odd]
+        statuses = {request[:100]: await status_of(rig, request) for request in requests}
+        assert {request for request, status in statuses.items() if status not in (200, 400, 404)} == set()
+        assert await status_of(rig, run, token=b"\xff") == 400
+
+
+async def signed_in(url):
+    """The user, and whether the connection has TLS."""
+    database = Database(url)
+    try:
+        query = "SELECT current_user, ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
+        return tuple(await database.read(lambda c: c.exec_driver_sql(query).one()))
+    finally:
+        await database.close()
+
+
+@pytest.fixture(scope="module")
+def place(postgres):
+    """What the URLs below are filled with. The user's name is like that of a Google service account."""
+    user, password = "operator@project.iam", "S3c@r/e?t=#:50%de&[x] y@z"
+    return {
+        "user": user,
+        "password": password,
+        "encoded": quote(password, safe=""),
+        "db": postgres.new_user(user, password),
+        "port": postgres.port,
+        "ca": postgres.ca,
+    }
+
+
+@pytest.mark.parametrize(
+    ("url", "tls"),
+    [
+        ("postgresql://{user}:{encoded}@127.0.0.1:{port}/{db}", True),
+        ("postgresql://{user}:{password}@127.0.0.1:{port}/{db}", True),
+        (" postgres://{user}:{password}@127.0.0.1:{port}/{db}?sslmode=disable\r\n", False),
+        ('"postgresql+psycopg2://{user}:{encoded}@127.0.0.1:{port}/{db}?pgbouncer=true"\n', True),
+        ("postgresql+asyncpg://{user}:{encoded}@127.0.0.1:{port}/{db}?ssl=disable", False),
+        ("jdbc:postgresql://127.0.0.1:{port}/{db}?user={user}&password={encoded}&ssl=true", True),
+        ("host=127.0.0.1 port={port} dbname={db} user={user} password='{password}'", True),
+        ("postgresql://{user}:{encoded}@127.0.0.1:9,127.0.0.1:{port}/{db}?connect_timeout=20", True),
+        ("postgresql://{user}:{encoded}@/{db}?host=127.0.0.1:9&host=127.0.0.1:{port}", True),
+        ("postgresql://{user}:{encoded}@127.0.0.1:{port}/{db}?sslmode=verify-full&sslrootcert={ca}", True),
+        ("postgresql://{user}:{password}@/{db}?host={sockets}&port={port}", False),
+        ("postgresql://{user}:{encoded}@{encoded_sockets}:{port}/{db}", False),
+        ("postgresql+pg8000://{user}:{encoded}@/{db}?unix_sock={sockets}/.s.PGSQL.{port}", False),
+    ],
+)
+async def test_a_url_works_as_people_paste_it(postgres, place, url, tls):
+    sockets = {"sockets": postgres.sockets, "encoded_sockets": quote(str(postgres.sockets), safe="")}
+    assert await signed_in(url.format(**place, **sockets)) == (place["user"], tls)
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("postgresql://{user}:x{password}@127.0.0.1:{port}/{db}", "password authentication failed"),
+        ("postgresql://{user}:{password}@127.0.0.1:9/{db}", "Connection refused"),
+        ("postgresql://{user}:{password}@127.0.0.1:{port}/{db}?schema=public", 'option "schema"'),
+        (
+            "postgresql://{user}:{encoded}@127.0.0.1:{port}/{db}?sslmode=verify-ca&sslrootcert=/no.pem",
+            "/no.pem",
+        ),
+        ("postgresql://{user}:{encoded}@127.0.0.1:port/{db}", "USER:PASSWORD@HOST:PORT"),
+        ("postgresql://me:{encoded}", "USER:PASSWORD@HOST:PORT"),
+        ("mysql://{user}:{password}@127.0.0.1/{db}", "must start with postgresql://"),
+        ("host=127.0.0.1 password=my {password}", "password='PASSWORD'"),
+    ],
+)
+async def test_a_url_that_does_not_work_names_the_cause_and_never_the_password(place, url, cause):
+    with pytest.raises(StoreError, match=cause) as failure:
+        await signed_in(url.format(**place))
+    logged = "".join(traceback.format_exception(failure.value))
+    assert [part for part in ("S3c", "50%", "[x]", "y@z") if part in logged] == []

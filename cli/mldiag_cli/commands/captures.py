@@ -37,13 +37,20 @@ def capture_options(
             raise ValueError("choose hosts in one way only: by ranks, by pods, or all")
         chosen = {
             "ranks": _ranks(ranks) if ranks else None,
-            "pods": pods.replace(",", " ").split() if pods else None,
+            "pods": _pods(pods) if pods else None,
         }
         return CaptureOptions.model_validate({"duration": f"{round(seconds, 3):g}s", **chosen, **others})
     except ValidationError as error:
         raise Failure("; ".join(f"{each['loc'][0]}: {each['msg']}" for each in error.errors())) from None
     except ValueError as error:
         raise Failure(str(error)) from None
+
+
+def _pods(text: str) -> list[str]:
+    pods = text.replace(",", " ").split()
+    if odd := next((pod for pod in pods if not pod.isprintable()), None):
+        raise ValueError(f"{odd!r} is not a pod's name: it has a character that cannot be printed")
+    return pods
 
 
 def _ranks(text: str) -> list[int]:

@@ -14,6 +14,7 @@ from mldiag_schema.records import RunSummary
 from mldiag_server.access import ACCESS, HUB, token_of
 from mldiag_server.api import bucket, hosts, views
 from mldiag_server.live import LiveRun
+from mldiag_server.store.documents import as_json
 
 RUNS = "/v1/namespaces/{namespace}/runs"
 RUN = RUNS + "/{run}"
@@ -38,8 +39,8 @@ async def run_of(request: web.Request) -> LiveRun:
 
 def answer(value: BaseModel | Sequence[BaseModel]) -> web.Response:
     if isinstance(value, BaseModel):
-        return web.json_response(text=value.model_dump_json())
-    return web.json_response(text=f"[{','.join(item.model_dump_json() for item in value)}]")
+        return web.json_response(text=as_json(value))
+    return web.json_response(text=f"[{','.join(map(as_json, value))}]")
 
 
 def metric_of(request: web.Request, run: LiveRun) -> str:

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
+import re
 from collections.abc import Callable
 from typing import Any
 
+from pydantic import BaseModel
+from pydantic_core import PydanticSerializationError
 from sqlalchemy import Connection, Table, delete, insert, select
 
 from mldiag_schema import records
 from mldiag_server.store import tables
 from mldiag_server.store.database import Row
+
+MAX_KEY_BYTES = 2000  # an entry of a PostgreSQL index holds 2,704
 
 # Each kind's name in the table, and what tells two of a kind apart.
 KINDS: dict[type[records.Record], tuple[str, Callable[[Any], object]]] = {
@@ -25,18 +31,51 @@ KINDS: dict[type[records.Record], tuple[str, Callable[[Any], object]]] = {
 _MODELS = {name: model for model, (name, _) in KINDS.items()}
 
 
+def as_json(model: BaseModel) -> str:
+    """A lone surrogate, which is how Python holds a name that is not UTF-8, becomes a question mark."""
+    try:
+        return model.model_dump_json()
+    except PydanticSerializationError:
+        return model.model_validate(_encodable(model)).model_dump_json()
+
+
+def _encodable(value: object) -> object:
+    match value:
+        case str():
+            return value.encode(errors="replace").decode()
+        case BaseModel() | dict():
+            return {_encodable(key): _encodable(each) for key, each in dict(value).items()}
+        case list() | tuple() | set():
+            return list(map(_encodable, value))
+    return value
+
+
+def _key(text: str) -> str:
+    """A key only tells rows apart, so one that PostgreSQL cannot hold or index is replaced by its hash."""
+    encoded = text.encode(errors="surrogatepass")
+    storable = len(encoded) <= MAX_KEY_BYTES and not re.search(r"[\0\ud800-\udfff]", text)
+    return text if storable else f"sha256:{hashlib.sha256(encoded).hexdigest()}"
+
+
+def _columns(run: records.Run) -> Row:
+    return {"uid": _key(run.uid), "namespace": _key(run.namespace), "data": as_json(run)}
+
+
 def row(run_id: int, record: records.Record) -> tuple[Table, Row]:
-    data = record.model_dump_json()
     if isinstance(record, records.Run):
-        return tables.runs, {"id": run_id, "uid": record.uid, "namespace": record.namespace, "data": data}
+        return tables.runs, {"id": run_id, **_columns(record)}
     kind, key = KINDS[type(record)]
-    return tables.documents, {"run": run_id, "kind": kind, "key": str(key(record)), "data": data}
+    return tables.documents, {
+        "run": run_id,
+        "kind": kind,
+        "key": _key(str(key(record))),
+        "data": as_json(record),
+    }
 
 
 def create_run(connection: Connection, run: records.Run) -> int:
-    values = {"uid": run.uid, "namespace": run.namespace, "data": run.model_dump_json()}
     return int(
-        connection.execute(insert(tables.runs).values(values).returning(tables.runs.c.id)).scalar_one()
+        connection.execute(insert(tables.runs).values(_columns(run)).returning(tables.runs.c.id)).scalar_one()
     )
 
 
