@@ -92,6 +92,10 @@ spec:
                 items:
                   maxLength: 253
                   type: string
+                  x-kubernetes-validations:
+                  - message: 'must be a pod''s name: lower-case letters, digits, ''-'' and ''.'', with
+                      a letter or digit at each end'
+                    rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
                 maxItems: 4096
                 minItems: 1
                 type: array
@@ -104,6 +108,9 @@ spec:
                 maxLength: 253
                 minLength: 1
                 type: string
+                x-kubernetes-validations:
+                - message: must hold no control characters, such as a line break or a tab
+                  rule: '!self.matches(r''\p{Cc}'')'
             required:
             - run
             type: object

@@ -39,6 +39,21 @@ Duration = Annotated[
     ),
 ]
 
+# Only the API server checks these rules, so the models still read what was stored without them.
+PodName = Annotated[
+    str,
+    Field(
+        max_length=253,
+        json_schema_extra=_rule(
+            "self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')",
+            "must be a pod's name: lower-case letters, digits, '-' and '.', with a letter or digit at each end",
+        ),
+    ),
+]
+_NO_CONTROL_CHARACTERS = _rule(
+    r"!self.matches(r'\p{Cc}')", "must hold no control characters, such as a line break or a tab"
+)
+
 
 class RunPhase(StrEnum):
     PENDING = "Pending"
@@ -88,7 +103,7 @@ class CaptureOptions(Resource):
     """1 traces every Python call, which slows call-heavy code several times. Unset: 0."""
     ranks: list[Annotated[int, Field(ge=0)]] | None = Field(None, min_length=1, max_length=4096)
     """Capture the hosts of these ranks. Without ranks, pods or allHosts: up to 16, evenly spread."""
-    pods: list[Annotated[str, Field(max_length=253)]] | None = Field(None, min_length=1, max_length=4096)
+    pods: list[PodName] | None = Field(None, min_length=1, max_length=4096)
     """Capture these pods."""
     all_hosts: bool | None = None
     """Capture every training host. Unset: false."""
@@ -141,12 +156,16 @@ class RunHosts(Resource):
 
 
 class IncidentSummary(Resource):
+    number: int | None = None
+    """Counts the run's incidents, from 0."""
     kind: str
     """Hang, Straggler, Slowdown, Crash, OutOfMemory, Preemption or NonFiniteLoss."""
     summary: str
     """What happened, in one sentence."""
     attempt: int
-    """The attempt in which it happened."""
+    """The attempt in which it first happened."""
+    count: int | None = None
+    """How often the same failure has happened. Unset: once."""
     started: str
     """When it began."""
     resolved: str | None = None
@@ -181,7 +200,7 @@ class MLRunStatus(Resource):
 class ProfileCaptureSpec(CaptureOptions):
     model_config = ConfigDict(json_schema_extra=_ONE_SELECTION)
 
-    run: str = Field(min_length=1, max_length=253)
+    run: str = Field(min_length=1, max_length=253, json_schema_extra=_NO_CONTROL_CHARACTERS)
     """An MLRun, or a workload's name for its newest run."""
 
 

@@ -125,6 +125,10 @@ spec:
                     items:
                       maxLength: 253
                       type: string
+                      x-kubernetes-validations:
+                      - message: 'must be a pod''s name: lower-case letters, digits, ''-'' and ''.'',
+                          with a letter or digit at each end'
+                        rule: self.matches('^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$')
                     maxItems: 4096
                     minItems: 1
                     type: array
@@ -194,6 +198,9 @@ spec:
               incidents:
                 items:
                   properties:
+                    number:
+                      type: integer
+                      description: Counts the run's incidents, from 0.
                     kind:
                       description: Hang, Straggler, Slowdown, Crash, OutOfMemory, Preemption or NonFiniteLoss.
                       type: string
@@ -201,8 +208,11 @@ spec:
                       description: What happened, in one sentence.
                       type: string
                     attempt:
-                      description: The attempt in which it happened.
+                      description: The attempt in which it first happened.
                       type: integer
+                    count:
+                      type: integer
+                      description: 'How often the same failure has happened. Unset: once.'
                     started:
                       description: When it began.
                       type: string
