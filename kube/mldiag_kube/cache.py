@@ -14,19 +14,21 @@ class Cache(Generic[T]):
     def __init__(self, lifetime: float, capacity: int = 10_000) -> None:
         self._lifetime = lifetime
         self._capacity = capacity
-        self._entries: dict[Hashable, tuple[float, asyncio.Task[T]]] = {}
+        self._entries: dict[Hashable, tuple[tuple[float, float], asyncio.Task[T]]] = {}
 
     async def get(self, key: Hashable, fetch: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        now = time.monotonic()
+        # The monotonic clock stops while a laptop sleeps, and the wall clock can be set back.
+        now = time.monotonic(), time.time()
         while self._entries:  # they are in order of age
-            oldest = next(iter(self._entries))
-            if self._entries[oldest][0] > now and len(self._entries) < self._capacity:
+            oldest, (then, _) = next(iter(self._entries.items()))
+            age = max(now[0] - then[0], now[1] - then[1])
+            if age < self._lifetime and len(self._entries) < self._capacity:
                 break
             del self._entries[oldest]
         if key not in self._entries:
             task = asyncio.create_task(fetch())
             task.add_done_callback(lambda done: self._forget_failure(key, done))
-            self._entries[key] = (now + self._lifetime, task)
+            self._entries[key] = (now, task)
         # One caller's timeout must not cancel the request that others wait for.
         return await asyncio.shield(self._entries[key][1])
 

@@ -2,29 +2,66 @@
 
 from __future__ import annotations
 
-import asyncio
-import logging
 import os
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import yaml
-from kubernetes.aio import config
-from kubernetes.aio.client import Configuration
+from kubernetes.aio import client, config
+from kubernetes.aio.config.kube_config import FileOrData, KubeConfigLoader, KubeConfigMerger
 
-from mldiag_kube.cache import Cache
+from mldiag_kube import credentials
+from mldiag_kube.credentials import Credentials, NoCredentials, Renewing, Source
+
+Files = dict[str, dict[str, Any]]
+"""The content of each kubeconfig, by its path."""
 
 
 class NoCluster(Exception):
-    """There is no usable kubeconfig."""
+    """There is no usable kubeconfig, or its credentials cannot be had."""
 
 
 class NoKubeconfig(NoCluster):
     """There is none at all, or none that has a cluster."""
 
 
-async def load(kubeconfig: str | None, context: str | None) -> tuple[Any, str]:
-    """The library's `Configuration`, and the context's namespace."""
+class Configuration(client.Configuration):  # type: ignore[misc]
+    """The library's, whose token and client certificate are renewed whenever the token is asked for."""
+
+    _renewing: Renewing | None = None
+
+    async def take_credentials_from(self, source: Source) -> None:
+        self._renewing, self.refresh_api_key_hook = Renewing(source), Configuration._renew
+        await self._renew()
+
+    def refused(self) -> bool:
+        """For after a 401. Returns whether the next request may have other credentials."""
+        if self._renewing:
+            self._renewing.refused()
+        return self._renewing is not None
+
+    async def _renew(self) -> None:
+        assert self._renewing
+        try:
+            current = await self._renewing.current()
+        except NoCredentials as error:
+            raise NoCluster(str(error)) from None
+        self.api_key["BearerToken"] = current.token and f"Bearer {current.token}"
+        if current.certificate:  # each pair gets files of its own, which are removed at exit
+            self.cert_file, self.key_file = (
+                FileOrData({"pem-data": pem}, "pem", base64_file_content=False).as_file()
+                for pem in (current.certificate, current.key)
+            )
+
+
+class _Loader(KubeConfigLoader):  # type: ignore[misc]
+    async def load_from_exec_plugin(self) -> bool:
+        return True  # `credentials` runs it
+
+
+async def load(kubeconfig: str | None, context: str | None) -> tuple[Configuration, str]:
+    """Also gives the context's namespace."""
     configuration = Configuration()
     path = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
     try:
@@ -38,19 +75,16 @@ async def load(kubeconfig: str | None, context: str | None) -> tuple[Any, str]:
         chosen = [context, *(content.get("current-context") for content in files.values())]
         if (context := next(filter(None, chosen), None)) is None:
             raise NoCluster(f"{path} has no current context")
-        loader = await _log_in(os.pathsep.join(files), context, configuration)
+        loader = _Loader(KubeConfigMerger(os.pathsep.join(files)).config, context, config_base_path=None)
+        await loader.load_and_set(configuration)
+        if source := _source(files, loader, configuration):
+            await configuration.take_credentials_from(source)
     except (config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, KeyError) as error:
         raise NoCluster(f"cannot use {path}: {error}") from error
-    if "BearerToken" in configuration.api_key:  # a plugin's token, as on GKE, lasts an hour
-        renewals: Cache[None] = Cache(lifetime=120)
-        await renewals.get(None, lambda: asyncio.sleep(0))
-        configuration.refresh_api_key_hook = lambda _: renewals.get(
-            None, lambda: loader.load_and_set(configuration)
-        )
     return configuration, loader.current_context["context"].get("namespace") or "default"
 
 
-def _read(paths: str) -> dict[str, dict[str, Any]]:
+def _read(paths: str) -> Files:
     """Files that are missing or empty are passed over."""
     files = {}
     for path in (Path(each).expanduser() for each in paths.split(os.pathsep) if each):
@@ -61,21 +95,33 @@ def _read(paths: str) -> dict[str, dict[str, Any]]:
     return files
 
 
-async def _log_in(paths: str, context: str, configuration: Any) -> Any:
-    """The library only logs that a credential plugin failed, and would go on as nobody."""
-    complaints: list[str] = []
+def _entry(files: Files, kind: str, name: str | None) -> tuple[dict[str, Any], Path]:
+    """The first user or cluster of this name, and the folder that its paths start from."""
+    for path, content in files.items():
+        for each in content.get(f"{kind}s") or []:
+            if each["name"] == name:
+                return each.get(kind) or {}, Path(path).absolute().parent
+    return {}, Path()
 
-    def intercept(record: logging.LogRecord) -> bool:
-        if record.levelno >= logging.ERROR:
-            complaints.append(record.getMessage())
-        return False
 
-    log = logging.getLogger(config.load_kube_config.__module__)
-    log.addFilter(intercept)
+def _source(files: Files, loader: _Loader, configuration: Configuration) -> Source | None:
+    """Where new credentials come from, unless they never change."""
+    context = loader.current_context
+    user, folder = _entry(files, "user", context["context"].get("user"))
+    if loader.provider in ("gcp", "oidc"):
+        return partial(_from_provider, loader)
+    if plugin := user.get("exec"):
+        cluster, _ = _entry(files, "cluster", context["context"]["cluster"])
+        described = credentials.describe_cluster(cluster, configuration.ssl_ca_cert)
+        return partial(credentials.from_plugin, context["name"], plugin, folder, described)
+    if file := user.get("tokenFile"):
+        return partial(credentials.from_file, folder / file)
+    return None
+
+
+async def _from_provider(loader: _Loader) -> Credentials:
     try:
-        loader = await config.load_kube_config(paths, context, configuration, persist_config=False)
-    finally:
-        log.removeFilter(intercept)
-    if complaints:
-        raise NoCluster(f"the credential plugin of context {context} failed: {complaints[0]}")
-    return loader
+        await loader.load_and_set(client.Configuration())
+    except Exception as error:  # each provider raises its own kinds
+        raise NoCredentials(f"the {loader.provider} auth-provider failed: {error}") from None
+    return Credentials(loader.token.removeprefix("Bearer "))

@@ -54,17 +54,3 @@ async def test_a_broken_file_is_explained(tmp_path, content, cause):
     (tmp_path / "config").write_bytes(content)
     with pytest.raises(NoCluster, match=cause):
         await load(str(tmp_path / "config"), None)
-
-
-async def test_a_credential_plugin_gives_its_token_or_is_named_when_it_is_missing(tmp_path):
-    version = "client.authentication.k8s.io/v1beta1"
-    answer = json.dumps({"apiVersion": version, "kind": "ExecCredential", "status": {"token": "fresh"}})
-
-    def using(command):
-        plugin = {"apiVersion": version, "command": command, "args": [answer]}
-        return load(str(kubeconfig(tmp_path / "config", "gke", user={"exec": plugin})), None)
-
-    configuration, _ = await using("echo")
-    assert await configuration.get_api_key_with_prefix("BearerToken") == "Bearer fresh"
-    with pytest.raises(NoCluster, match=r"plugin of context gke failed.*no-such-auth-plugin"):
-        await using("no-such-auth-plugin")

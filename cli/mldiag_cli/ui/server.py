@@ -22,6 +22,7 @@ from mldiag_cli.ui import guard
 from mldiag_cli.ui.sessions import Sessions
 from mldiag_cli.ui.xprof import PREFIX, XProf
 from mldiag_kube.client import ApiError
+from mldiag_kube.kubeconfig import NoCluster
 
 PAGE = Path(mldiag_server.__file__).with_name("dashboard")
 DEFAULT_PORT = 8790  # the same for everyone, so that links can be shared
@@ -108,6 +109,8 @@ async def _errors(request: web.Request, handler: Handler) -> web.StreamResponse:
         raise web.HTTPBadGateway(
             text=". ".join(filter(None, [str(error), advice.get(error.status)]))
         ) from None
+    except NoCluster as error:
+        raise web.HTTPBadGateway(text=f"{error}. Log in to the cluster again") from None
     except (Failure, aiohttp.ClientError, TimeoutError) as error:
         raise web.HTTPBadGateway(
             text=str(error) or "the operator did not answer; try `mldiag doctor`"
