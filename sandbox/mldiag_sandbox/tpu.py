@@ -1,6 +1,6 @@
 """A stand-in for libtpu's runtime service: `python -m mldiag_sandbox.tpu PORT [CHIPS]`.
 
-It is built on tpu-info's stubs, so it shares no declaration with the sidecar that reads it.
+It is built on tpu-info's stubs and names of metrics, so it shares no declaration with the sidecar that reads it.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import grpc
+from tpu_info.metrics import MetricName
 from tpu_info.proto import tpu_metric_service_pb2 as messages
 
 HBM_BYTES = 33_550_229_504
@@ -24,6 +25,10 @@ class SimulatedTpu:
         self.chips = range(first_chip, first_chip + chips)
         self.duty_cycle = 90.0
         self.launch_id = 1
+        self.metrics = {name.value for name in MetricName}
+        """Any other is refused."""
+        self.histogram: list[int] | None = None
+        """The counts of every distribution. Bucket i ends at 1.5 * 2**i. Unset: each has its own."""
         self.answering = threading.Event()
         self.answering.set()
         self._seed = seed
@@ -48,13 +53,15 @@ class SimulatedTpu:
         self.answering.set()
         self._server.stop(0).wait()
 
-    def _metric(self, request: Any, _context: object) -> Any:
+    def _metric(self, request: Any, context: grpc.ServicerContext) -> Any:
         self.answering.wait()
+        if request.metric_name not in self.metrics:
+            context.abort(grpc.StatusCode.NOT_FOUND, f"no metric {request.metric_name}")
         name, response = request.metric_name, messages.MetricResponse(metric={"name": request.metric_name})
         dice = random.Random(f"{self._seed} {name}")
         if name.startswith("megascale."):
             for size in [None] if "tcp" in name else ["1MB+", "8MB+"]:
-                _fill_distribution(_add(response, {"buffer_size": size} if size else {}).distribution, dice)
+                self._fill(_add(response, {"buffer_size": size} if size else {}).distribution, dice)
             return response
         for chip in self.chips:
             if name.startswith("hlo."):
@@ -64,7 +71,7 @@ class SimulatedTpu:
                     attribute={"key": "device-id", "value": {"int_attr": chip}}
                 )
             if "distribution" in name:
-                _fill_distribution(metric.distribution, dice)
+                self._fill(metric.distribution, dice)
             elif "bytes" in name:
                 metric.gauge.as_int = HBM_BYTES if "total" in name else dice.randrange(HBM_BYTES)
             elif "queue" in name:
@@ -74,6 +81,13 @@ class SimulatedTpu:
                     self.duty_cycle * (1 - chip / 100) if "dutycycle" in name else dice.uniform(0, 100)
                 )
         return response
+
+    def _fill(self, distribution: Any, dice: random.Random) -> None:
+        drawn = [dice.choice([0, dice.randrange(1, 500)]) for _ in range(11)] + [dice.randrange(1, 9), 0, 0]
+        distribution.bucket_counts.extend(counts := self.histogram or drawn)
+        distribution.count, distribution.mean = sum(counts), dice.uniform(1, 1000)
+        scheme = distribution.bucket_options.exponential_buckets
+        scheme.num_finite_buckets, scheme.growth_factor, scheme.scale = len(counts) - 2, 2, 1.5
 
     def _status(self, request: Any, _context: object) -> Any:
         self.answering.wait()
@@ -95,14 +109,6 @@ class SimulatedTpu:
 def _add(response: Any, attributes: dict[str, str]) -> Any:
     listed = [{"key": key, "value": {"string_attr": value}} for key, value in attributes.items()]
     return response.metric.metrics.add(attribute={"value": {"kvlist_attr": {"attributes": listed}}})
-
-
-def _fill_distribution(distribution: Any, dice: random.Random) -> None:
-    counts = [dice.choice([0, dice.randrange(1, 500)]) for _ in range(11)] + [dice.randrange(1, 9), 0, 0]
-    distribution.bucket_counts.extend(counts)
-    distribution.count, distribution.mean = sum(counts), dice.uniform(1, 1000)
-    scheme = distribution.bucket_options.exponential_buckets
-    scheme.num_finite_buckets, scheme.growth_factor, scheme.scale = len(counts) - 2, 2, 1.5
 
 
 if __name__ == "__main__":

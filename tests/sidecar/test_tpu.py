@@ -1,4 +1,4 @@
-"""Our sampler against a simulated runtime, with the real libtpu as the judge."""
+"""Our sampler against a simulated runtime, with tpu-info's client, arithmetic and the real libtpu as judges."""
 
 import asyncio
 import importlib.util
@@ -6,12 +6,17 @@ import json
 import os
 import subprocess
 import sys
+from unittest.mock import ANY
 
 import pytest
+from tpu_info import metrics as tpu_info
+from tpu_info.device import TpuChip
 
 from mldiag_sandbox.processes import free_ports
 from mldiag_sandbox.tpu import SimulatedTpu
 from mldiag_sidecar import tpu, xspace
+from mldiag_sidecar.sampler import Sampler
+from mldiag_sidecar.spools import Spools
 from mldiagnostics import spool
 from tests.support.programs import Program
 from tests.support.waiting import eventually
@@ -56,6 +61,76 @@ async def test_all_fifteen_metrics_agree_with_libtpu(runtimes):
         ), name
     statistics = [dict(key.labels) for key in ours.values if key.name == "hlo_execution_timing"][:5]
     assert [labels["statistic"] for labels in statistics] == ["mean", "p50", "p90", "p95", "p99.9"]
+
+
+def series(readings, name):
+    return [value for key, value in readings.values.items() if key.name == name]
+
+
+async def test_all_fifteen_metrics_agree_with_tpu_info(runtimes):
+    """Each name on the wire has figures of its own, so a wrong or swapped one cannot agree."""
+    runtime = runtimes(chips=4)
+    ours, address = await tpu.TpuRuntime().read([runtime.port], everything=True), f"127.0.0.1:{runtime.port}"
+    usage = tpu_info.get_chip_usage(TpuChip.V5E, address)
+    theirs = {
+        "tpu_duty_cycle": [each.duty_cycle_pct for each in usage],
+        "hbm_capacity_total": [each.total_memory for each in usage],
+        "hbm_capacity_usage": [each.memory_usage for each in usage],
+        "runtime_hbm_utilization": [value for _, value in tpu_info.get_runtime_hbm_utilization(address)],
+        "idle_duration": [value for _, value in tpu_info.get_tensorcore_idle_duration(address)],
+        "hlo_queue_size": [each.queue_size for each in tpu_info.get_hlo_queue_size(TpuChip.V5E, address)],
+        "hlo_execution_timing": [
+            x for each in tpu_info.get_hlo_exec_timing(TpuChip.V5E, address) for x in each[1:]
+        ],
+    }
+    for name in tpu_info.LIBTPU_METRIC_MAP:
+        if name.endswith("_latency") or name.startswith("grpc_"):
+            found = tpu_info.get_transfer_latency(name, address)
+            # tpu-info gives no mean for these.
+            theirs[name.removeprefix("grpc_")] = [x for each in found for x in (ANY, *each[1:])]
+    assert len(theirs) == 15
+    assert {key.name for key in ours.values} == {*theirs, "hbm_utilization"}
+    for name, values in theirs.items():
+        assert series(ours, name) == [x if x is ANY else pytest.approx(x) for x in values], name
+
+
+# Bucket i spans 1.5 * 2**(i-1) to 1.5 * 2**i. A percentile's rank is its share of the count, rounded down.
+# Its value is its bucket's start, plus the bucket's width times the part of its count that is below that rank.
+@pytest.mark.parametrize(
+    ("histogram", "p50_p90_p95_p999"),
+    [
+        # Ranks 500, 900, 950 and 999: 3 + 3 * 400/500, 6 + 6 * 300/320, 12 + 12 * 30/80, 12 + 12 * 79/80.
+        ([0, 100, 500, 320, 80, 0, 0], [5.4, 11.625, 16.5, 23.85]),
+        # Ranks 3, 6, 6 and 6 of 7, around empty buckets: 1.5 + 1.5 * 3/5, and 24 + 24 * 1/2.
+        ([0, 5, 0, 0, 0, 2, 0, 0], [2.4, 36, 36, 36]),
+        # Ranks 50, 90, 95 and 99: 0.75 + 0.75 * 50/80, then 1.5 + 1.5 * 10/20, 15/20 and 19/20.
+        # tpu-info answers 1 for anything in the first bucket.
+        ([80, 20, 0, 0], [1.21875, 2.25, 2.625, 2.925]),
+        # Ranks 12, 22, 23 and 24 of 25. Unlike tpu-info, we walk down from bucket 2 with the whole count, so
+        # 15 are below that bucket and 5 below bucket 1: 1.5 + 1.5 * 7/10, then 3 + 3 * 7/10, 8/10 and 9/10.
+        ([0, 10, 10, 5, 0], [2.55, 5.1, 5.4, 5.7]),
+    ],
+)
+async def test_percentiles_are_those_worked_out_from_the_histogram(runtimes, histogram, p50_p90_p95_p999):
+    runtime = runtimes(chips=1)
+    runtime.histogram = histogram
+    readings = await tpu.TpuRuntime().read([runtime.port], everything=True)
+    names = {key.name for key in readings.values if "statistic" in dict(key.labels)}
+    assert len(names) == 9
+    for name in names:
+        found = {dict(key.labels)["statistic"]: v for key, v in readings.values.items() if key.name == name}
+        assert [found[each] for each in ("p50", "p90", "p95", "p99.9")] == pytest.approx(p50_p90_p95_p999)
+
+
+async def test_a_refused_metric_and_an_empty_histogram_give_no_value_and_hide_no_other(runtimes):
+    runtime = runtimes(chips=2)
+    runtime.metrics.remove(tpu_info.MetricName.MEMORY_USAGE.value)
+    runtime.histogram = [0, 0, 0, 0]
+    readings = await tpu.TpuRuntime().read([runtime.port], everything=True)
+    assert series(readings, "tpu_duty_cycle") == pytest.approx([90, 89.1])
+    assert series(readings, "hbm_utilization") == series(readings, "tcp_min_rtt") == []
+    assert set(readings.unavailable) == {"hbm_capacity_usage", "hbm_utilization"}
+    assert "NOT_FOUND" in readings.unavailable["hbm_utilization"]
 
 
 async def test_every_port_is_read_and_one_that_refuses_is_no_fault(runtimes):
@@ -167,6 +242,54 @@ nvmlDeviceGetUtilizationRates, nvmlDeviceGetMemoryInfo = lambda _: N(gpu=93), la
     assert values_of(report) == [("gpu_utilization", "0", 93), ("vram_utilization", "0", 25)]
     report = readings_in_the_workload(tmp_path / "without", "gpu", {}, lambda r: r["time"] is None)
     assert "nvidia-ml-py is not installed" in report["unavailable"]["nvml"]
+
+
+def test_a_tpu_metric_or_chip_that_cannot_be_read_is_unavailable_alone(tmp_path):
+    source = """
+from types import SimpleNamespace as N
+DATA = {"hbm_util": ["N/A", "7.00"], "tpu_throttle_score": ["0-1"]}
+tpumonitoring = N(
+    list_supported_metrics=lambda: ["tensorcore_util", *DATA], get_metric=lambda name: N(data=lambda: DATA[name])
+)
+"""
+    modules = {"libtpu/__init__.py": "", "libtpu/sdk.py": source}
+    report = readings_in_the_workload(tmp_path, "tpu", modules, lambda r: r["readings"])
+    assert values_of(report) == [("hbm_util", "1", 7), ("tpu_throttle_score", "0", 1)]
+    assert report["unavailable"] == {
+        "tpu_tensorcore_utilization": "KeyError: 'tensorcore_util'",
+        "hbm_util": "on device 0, libtpu gave 'N/A'",
+        "ici_link_health": "it gave no values",
+    }
+
+
+async def test_a_lost_gpu_and_a_mig_parent_are_unavailable_and_the_others_are_read(tmp_path):
+    source = """
+from types import SimpleNamespace as N
+class NVMLError(Exception): pass
+def failing(reasons, answer):
+    def call(device):
+        if device in reasons:
+            raise NVMLError(reasons[device])
+        return answer(device)
+    return call
+nvmlInit, nvmlDeviceGetCount = int, lambda: 4
+nvmlDeviceGetHandleByIndex = failing({0: "GPU is lost"}, int)
+nvmlDeviceGetUtilizationRates = failing({1: "Not Supported", 2: "Not Supported"}, lambda _: N(gpu=93))
+nvmlDeviceGetMemoryInfo = failing({1: "Insufficient Permissions"}, lambda device: N(used=device, total=4))
+"""
+    readings_in_the_workload(tmp_path, "gpu", {"pynvml.py": source}, lambda r: r["readings"])
+    await (sampler := Sampler(Spools(str(tmp_path / "shared")), "")).sample()
+    assert {
+        (key.name, dict(key.labels)["device"]): v for key, v in sampler.latest.values.items() if key.labels
+    } == {
+        ("vram_utilization", "2"): 50,
+        ("gpu_utilization", "3"): 93,
+        ("vram_utilization", "3"): 75,
+    }
+    assert sampler.latest.unavailable == {
+        "gpu_utilization": "on device 0, GPU is lost; on device 1, Not Supported; on device 2, Not Supported",
+        "vram_utilization": "on device 0, GPU is lost; on device 1, Insufficient Permissions",
+    }
 
 
 @pytest.mark.parametrize("name", ["tpu-v6e", "gpu-jax"])

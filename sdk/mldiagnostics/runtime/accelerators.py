@@ -6,14 +6,13 @@ the GIL. An alarm then ends the child, and a new one is started later.
 
 from __future__ import annotations
 
-import contextlib
 import glob
 import importlib
 import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +33,7 @@ TPU_METRICS = {
     "tpu_throttle_score": "tpu_throttle_score",
 }
 
-Reading = dict[str, Any]
+NO_VALUES = "it gave no values"
 
 
 def present() -> str | None:
@@ -81,36 +80,72 @@ class ReaderProcess:
             self._child.wait(1)
 
 
-def read_tpu() -> Iterator[Reading]:
+class Readings:
+    """Each metric of each device is read by itself, so that one that fails hides no other."""
+
+    def __init__(self) -> None:
+        self.values: list[dict[str, Any]] = []
+        self._problems: dict[str, list[str]] = {}
+
+    def add(self, name: str, value: float, **labels: str) -> None:
+        self.values.append({"name": name, "value": value, "labels": labels})
+
+    def lack(self, name: str, reason: str) -> None:
+        self._problems.setdefault(name, []).append(reason)
+
+    def unavailable(self, source: str) -> dict[str, str]:
+        """By metric, or as one entry for a source that gave nothing. Released sidecars take at most four."""
+        reasons = {name: "; ".join(each)[:2000] for name, each in self._problems.items()}
+        if self.values or len(set(reasons.values())) > 1:
+            return reasons
+        return {source: next(iter(reasons.values()), NO_VALUES)}
+
+
+def read_tpu(readings: Readings) -> None:
     monitoring = importlib.import_module("libtpu.sdk").tpumonitoring
     supported = set(monitoring.list_supported_metrics())
     for theirs, name in TPU_METRICS.items():
-        for index, entry in enumerate(monitoring.get_metric(theirs).data() if theirs in supported else []):
+        try:
+            entries = list(monitoring.get_metric(theirs).data()) if theirs in supported else []
+        except Exception as error:  # the library raises its own kinds
+            readings.lack(name, f"{type(error).__name__}: {error}")
+            continue
+        if not entries:
+            readings.lack(name, NO_VALUES)
+        for index, entry in enumerate(entries):
             # "20.00" is the next chip's figure, "tray1.chip3.ici0.int: 0" a link's, and "1-4" chip 1's.
             subject, _, value = str(entry).rpartition("-" if theirs == "tpu_throttle_score" else ":")
-            with contextlib.suppress(ValueError):
-                labels = {"link" if theirs == "ici_link_health" else "device": subject.strip() or str(index)}
-                yield {"name": name, "value": float(value), "labels": labels}
+            label, subject = (
+                "link" if theirs == "ici_link_health" else "device",
+                subject.strip() or str(index),
+            )
+            try:
+                readings.add(name, float(value), **{label: subject})
+            except ValueError:
+                readings.lack(name, f"on {label} {subject}, libtpu gave {value.strip()!r}")
 
 
-def read_gpu() -> Iterator[Reading]:
+def read_gpu(readings: Readings) -> None:
     nvml = importlib.import_module("pynvml")
+
+    def utilization(handle: object) -> float:
+        return float(nvml.nvmlDeviceGetUtilizationRates(handle).gpu)
+
+    def memory_in_use(handle: object) -> float:
+        memory = nvml.nvmlDeviceGetMemoryInfo(handle)
+        return float(100 * memory.used / memory.total)
+
     nvml.nvmlInit()
     for index in range(nvml.nvmlDeviceGetCount()):
-        handle, labels = nvml.nvmlDeviceGetHandleByIndex(index), {"device": str(index)}
-        with contextlib.suppress(nvml.NVMLError):  # MIG devices have no such figure
-            yield {
-                "name": "gpu_utilization",
-                "value": nvml.nvmlDeviceGetUtilizationRates(handle).gpu,
-                "labels": labels,
-            }
-        with contextlib.suppress(nvml.NVMLError):
-            memory = nvml.nvmlDeviceGetMemoryInfo(handle)
-            yield {"name": "vram_utilization", "value": 100 * memory.used / memory.total, "labels": labels}
+        for name, read in {"gpu_utilization": utilization, "vram_utilization": memory_in_use}.items():
+            try:
+                readings.add(name, read(nvml.nvmlDeviceGetHandleByIndex(index)), device=str(index))
+            except (nvml.NVMLError, ZeroDivisionError) as error:  # a GPU that is lost, or split with MIG
+                readings.lack(name, f"on device {index}, {error}")
 
 
 # The source's name, its reader, and the distribution that it needs.
-READERS: dict[str, tuple[str, Callable[[], Iterator[Reading]], str]] = {
+READERS: dict[str, tuple[str, Callable[[Readings], None], str]] = {
     "tpu": ("libtpu.sdk", read_tpu, "libtpu"),
     "gpu": ("nvml", read_gpu, "nvidia-ml-py"),
 }
@@ -121,23 +156,23 @@ def main() -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     os.nice(10)
 
-    def report(readings: list[Reading], problem: str, final: bool = False) -> None:
-        unavailable = {} if readings else {source: problem}
+    def report(values: list[dict[str, Any]], unavailable: dict[str, str], final: bool = False) -> None:
         when = None if final else time.time()
         spool.write_json(
-            output, {"time": when, "source": source, "readings": readings, "unavailable": unavailable}
+            output, {"time": when, "source": source, "readings": values, "unavailable": unavailable}
         )
 
     if not output.exists():
-        report([], "it has not answered yet")
+        report([], {source: "it has not answered yet"})
     while os.getppid() == parent:
         signal.alarm(DEADLINE)
         try:
-            report(list(read()), "it gave no values")
+            read(readings := Readings())
+            report(readings.values, readings.unavailable(source))
         except ImportError:
-            report([], f"{distribution} is not installed in the workload's image", final=True)
+            report([], {source: f"{distribution} is not installed in the workload's image"}, final=True)
             return
         except Exception as error:  # the libraries raise their own kinds
-            report([], f"{type(error).__name__}: {error}"[:500])
+            report([], {source: f"{type(error).__name__}: {error}"[:500]})
         signal.alarm(0)
         time.sleep(INTERVAL)
