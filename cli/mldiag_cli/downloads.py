@@ -9,6 +9,7 @@ from pathlib import Path
 
 from mldiag_cli import Failure
 from mldiag_cli.connection import Connection
+from mldiag_schema import zonal
 from mldiag_schema.records import RunDetail
 from mldiag_schema.wire import ProfileFile
 
@@ -85,7 +86,7 @@ async def _fetch(
                     advance(saved.write(piece))
         return
     if source.startswith("gs://"):
-        await asyncio.to_thread(_from_bucket, source, target)
+        await _from_bucket(source, target)
     elif direct and Path(source).is_file():
         await asyncio.to_thread(shutil.copyfile, source, target)
     else:
@@ -95,7 +96,7 @@ async def _fetch(
     advance(file.size)
 
 
-def _from_bucket(url: str, target: Path) -> None:
+async def _from_bucket(url: str, target: Path) -> None:
     """With the user's own Google credentials."""
     from google.api_core.exceptions import GoogleAPIError
     from google.auth.exceptions import GoogleAuthError
@@ -103,8 +104,18 @@ def _from_bucket(url: str, target: Path) -> None:
 
     bucket, _, name = url.removeprefix("gs://").partition("/")
     try:
-        storage.Client(project=None).bucket(bucket).blob(name).download_to_filename(str(target))
+        await asyncio.to_thread(
+            lambda: storage.Client(project=None).bucket(bucket).blob(name).download_to_filename(str(target))
+        )
+        return
     except (GoogleAPIError, GoogleAuthError) as error:
-        raise Failure(
-            f"cannot read {url}: {error}. Log in with `gcloud auth application-default login`"
-        ) from None
+        if not zonal.refused(error):
+            raise Failure(
+                f"cannot read {url}: {error}. Log in with `gcloud auth application-default login`"
+            ) from None
+    try:
+        with target.open("wb") as saved:
+            async for piece in zonal.read(bucket, name):
+                saved.write(piece)
+    except zonal.ZonalError as error:
+        raise Failure(f"cannot read {url}: {error}") from None

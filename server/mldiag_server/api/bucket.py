@@ -6,11 +6,13 @@ A file's location is what a tenant's sidecar said, and the operator's credential
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp import web
 
+from mldiag_schema import zonal
 from mldiag_schema.wire import ProfileFile
 
 PREFIXES = web.AppKey[Mapping[str, Sequence[str]]]("readable_prefixes")
@@ -39,17 +41,28 @@ class _Relay:
         if len(self._held) >= PIECE:
             asyncio.run_coroutine_threadsafe(self.send(), self._loop).result()
 
-    async def send(self) -> None:
+    async def send(self, more: bytes = b"") -> None:
         await self.response.prepare(self._request)
-        await asyncio.wait_for(self.response.write(bytes(self._held)), WRITE_SECONDS)
+        await asyncio.wait_for(self.response.write(bytes(self._held) + more), WRITE_SECONDS)
         self._held.clear()
 
 
-def _copy(url: str, relay: _Relay) -> None:
+def _over_json(bucket: str, name: str, relay: _Relay) -> None:
     from google.cloud import storage  # 30 MiB, which most installations never need
 
-    bucket, _, name = url.removeprefix("gs://").partition("/")
     storage.Client(project=None).bucket(bucket).blob(name).download_to_file(relay, raw_download=True)
+
+
+async def _copy(url: str, relay: _Relay) -> None:
+    bucket, _, name = url.removeprefix("gs://").partition("/")
+    try:
+        await asyncio.get_running_loop().run_in_executor(_readers, _over_json, bucket, name, relay)
+    except Exception as error:
+        if not zonal.refused(error):
+            raise
+        async with contextlib.aclosing(zonal.read(bucket, name)) as pieces:
+            async for piece in pieces:
+                await relay.send(piece)
 
 
 async def stream(request: web.Request, namespace: str, file: ProfileFile) -> web.StreamResponse:
@@ -61,7 +74,7 @@ async def stream(request: web.Request, namespace: str, file: ProfileFile) -> web
         )
     relay = _Relay(request)
     try:
-        await asyncio.get_running_loop().run_in_executor(_readers, _copy, url, relay)
+        await _copy(url, relay)
     except Exception as error:  # the library raises its own errors, google-auth's and those of requests
         if relay.response.prepared:
             raise ConnectionResetError(f"cannot read all of {url}: {error}") from error
