@@ -1,7 +1,9 @@
 """config/samples, as `kubectl apply -k` takes them."""
 
 import json
+import os
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -95,6 +97,22 @@ def test_the_parameters_reach_the_jobset(module_team, tmp_path):
     assert [(job["parallelism"], job["completions"]) for job in jobs] == [(2, 2), (1, 1)]
     assert [job["template"]["spec"]["serviceAccountName"] for job in jobs] == ["wid", "wid"]
     assert list(jobs[0]["template"]["spec"]["nodeSelector"].values()) == ["tpu-v5p-slice", "2x2x2"]
+
+
+def test_maxtext_gets_a_command_line_that_its_release_0_2_7_takes(module_team, tmp_path):
+    objects = rendered(module_team, SAMPLES / "maxtext")
+    (parameters,) = (body["data"] for body in objects if body["metadata"]["name"].startswith("parameters"))
+    (container,) = objects[-1]["spec"]["replicatedJobs"][0]["template"]["spec"]["template"]["spec"][
+        "containers"
+    ]
+    (tmp_path / "python3").write_text('#!/bin/sh\necho "$@"')
+    (tmp_path / "python3").chmod(0o755)
+    environment = parameters | {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    words = subprocess.check_output(container["command"], env=environment, text=True).split()
+    assert words[:3] == ["-m", "maxtext.trainers.pre_train.train", "src/maxtext/configs/base.yml"]
+    settings = dict(word.split("=") for word in words[3:])
+    assert all(settings.values()), "a variable has no value"
+    assert (settings["ici_fsdp_parallelism"], settings["dcn_data_parallelism"]) == ("16", "2")
 
 
 def test_the_network_policy_is_valid_and_closes_only_the_profilers_ports(module_team):

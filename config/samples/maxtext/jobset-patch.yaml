@@ -4,7 +4,7 @@
     - bash
     - -c
     - >-
-      exec python3 -m MaxText.train src/MaxText/configs/base.yml
+      exec python3 -m maxtext.trainers.pre_train.train src/maxtext/configs/base.yml
       run_name="$RUN_NAME" base_output_directory="$BASE_OUTPUT_DIRECTORY" dataset_path="$DATASET_PATH"
       ici_fsdp_parallelism="$ICI_PARALLELISM" dcn_data_parallelism="$NUM_SLICES"
       managed_mldiagnostics=True $ARGS

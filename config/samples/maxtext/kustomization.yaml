@@ -1,4 +1,4 @@
-# MaxText on two TPU v5e-16 slices, with a helper job that uploads its logs to Vertex AI TensorBoard.
+# MaxText 0.2.7 on two TPU v5e-16 slices, with a helper job that uploads its logs to Vertex AI TensorBoard.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 nameSuffix: -maxtext
