@@ -95,6 +95,8 @@ async def test_a_receiver_that_never_reads_holds_up_neither_the_program_nor_the_
     sidecar.terminate()
     assert await asyncio.wait_for(sidecar.wait(), 60) == 0
     deaf.close()
+    for _, writer in accepted:
+        writer.close()
 
 
 async def result_of(rig, session):
