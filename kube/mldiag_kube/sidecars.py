@@ -7,6 +7,7 @@ from mldiag_schema import names
 
 OURS = (names.SIDECAR, names.SDK_INSTALLER)
 STARTING = ("PodInitializing", "ContainerCreating")
+FAILING = ("CrashLoopBackOff", "RunContainerError")
 
 
 def of(pod: Object) -> Object | None:
@@ -19,6 +20,13 @@ def problem(pod: Object) -> str | None:
         return "NotASidecar: another webhook has dropped the sidecar's restartPolicy"
     for container in (pod.get("status") or {}).get("initContainerStatuses") or []:
         waiting = (container.get("state") or {}).get("waiting") or {}
-        if container["name"] in OURS and waiting.get("reason", STARTING[0]) not in STARTING:
+        if _is_our_fault(container["name"], waiting.get("reason", STARTING[0])):
             return f"{waiting['reason']}: {waiting.get('message') or container.get('image', '')}"[:500]
     return None
+
+
+def _is_our_fault(container: str, reason: str) -> bool:
+    if container.startswith(names.PATH_READER):
+        # It has the trainer's image and variables. If those cannot be had, the trainer would wait too.
+        return reason in FAILING
+    return container in OURS and reason not in STARTING

@@ -9,6 +9,8 @@ MANAGED_LABEL = "managed-mldiagnostics-gke"
 RUN_LABEL = f"{GROUP}/run"
 OPTION_PREFIX = f"{GROUP}/"
 RANK_ANNOTATION = f"{GROUP}/rank"
+# What the webhook decided. It has another prefix than the options, which users write.
+TRAINERS_ANNOTATION = f"injected.{GROUP}/containers"
 SESSION_ANNOTATION = f"{GROUP}/session"
 
 OPERATOR = "mldiag-operator"
@@ -17,6 +19,7 @@ CA_SECRET = "mldiag-ca"
 WEBHOOK_SECRET = "mldiag-webhook-tls"
 SIDECAR = "mldiag-sidecar"
 SDK_INSTALLER = "mldiag-sdk"
+PATH_READER = "mldiag-pythonpath"  # followed by a number, as each trainer has its own
 
 # A token with this audience is worthless to the Kubernetes API.
 AUDIENCE = GROUP

@@ -1,4 +1,4 @@
-"""Copies the SDK to the shared volume, for `inject-sdk`. As an init container, it must never fail."""
+"""Copies the SDK to a volume of the pod, for `inject-sdk`. As an init container, it must never fail."""
 
 from __future__ import annotations
 
@@ -8,21 +8,41 @@ import shutil
 import sys
 from pathlib import Path
 
+PACKAGES = ("mldiagnostics", "google_cloud_mldiagnostics")
+# Python imports the second too, outside a virtual environment. That is our chance if another
+# `sitecustomize` is ahead of ours on the path.
+HOOKS = ("sitecustomize.py", "usercustomize.py")
+
 
 def install(target: Path) -> None:
-    """The folder appears whole or not at all; without it the program runs as its image has it."""
-    draft = target.with_name(".sdk")
-    shutil.rmtree(draft, ignore_errors=True)
-    for package in ("mldiagnostics", "google_cloud_mldiagnostics"):
-        found = importlib.util.find_spec(package)
-        assert found and found.origin, f"{package} is not installed"
-        shutil.copytree(
-            Path(found.origin).parent, draft / package, ignore=shutil.ignore_patterns("__pycache__")
-        )
-    shutil.copyfile(Path(__file__).with_name("startup_hook.py"), draft / "sitecustomize.py")
-    for path in (draft, *draft.rglob("*")):
+    """Adds what is missing, so it can be run again, as after an in-place restart.
+
+    Each part appears whole or not at all. The hook comes first: even without the SDK, it gives the
+    program its image's PYTHONPATH back.
+    """
+    target.mkdir(exist_ok=True)
+    target.chmod(0o755)
+    for name in HOOKS:
+        _copy(Path(__file__).with_name("startup_hook.py"), target / name)
+    for name in PACKAGES:
+        found = importlib.util.find_spec(name)
+        if not (found and found.origin):
+            raise ModuleNotFoundError(f"{name} is not installed")
+        _copy(Path(found.origin).parent, target / name)
+
+
+def _copy(source: Path, destination: Path) -> None:
+    if destination.exists():
+        return
+    draft = destination.with_name(f".{destination.name}")
+    if source.is_dir():
+        shutil.rmtree(draft, ignore_errors=True)
+        shutil.copytree(source, draft, ignore=shutil.ignore_patterns("__pycache__"))
+    else:
+        shutil.copyfile(source, draft)
+    for path in (draft, *draft.rglob("*")):  # the program runs as another user
         path.chmod(0o755 if path.is_dir() else 0o644)
-    draft.rename(target)
+    draft.rename(destination)
 
 
 if __name__ == "__main__":

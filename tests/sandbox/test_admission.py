@@ -21,6 +21,7 @@ from tests.support.workloads import LABEL, pod_spec
 
 QUOTA = Kind("v1", "ResourceQuota")
 SMALL = {"limits": {"cpu": "1", "memory": "1Gi"}}
+INJECT_SDK = {"mldiagnostics.dev/inject-sdk": "true"}
 
 
 def pod(spec=None, labels=LABEL, annotations=None, resources=None, **more):
@@ -81,7 +82,7 @@ OPTIONS = {
     "inject-sdk": one("true", "false"),
     "xprof": one("true", "maybe"),
     "port": one("0", "8080", "9999", "70000", "-1", "٣"),
-    "container": one("c0", "c1", "nope"),
+    "container": one("c0", "c1", "c1, c0", "nope"),
     "gcs-path": one("gs://b/$(X)", ""),
 }
 
@@ -136,6 +137,11 @@ def test_any_valid_pod_stays_valid_and_its_own_and_a_second_pass_changes_nothing
         assert within(before["spec"], after["spec"])
         assert within(body["metadata"]["annotations"], after["metadata"].get("annotations", {}))
         assert (before["status"]["qosClass"] == "Guaranteed") == (after["status"]["qosClass"] == "Guaranteed")
+        ports = [
+            [p for c in each["spec"]["containers"] for p in c.get("ports", [])] for each in (before, after)
+        ]
+        added = [port["containerPort"] for port in ports[1] if port not in ports[0]]
+        assert len(added) == len(set(added)) == len(ports[1]) - len(ports[0])
         assert bool(sidecars.of(after)) != ("added no sidecar" in answer.headers.get("Warning", ""))
         assert "Error(" not in answer.headers.get("Warning", "")
         metadata = {key: after["metadata"].get(key) for key in ("name", "labels", "annotations")}
@@ -148,15 +154,15 @@ def test_any_valid_pod_stays_valid_and_its_own_and_a_second_pass_changes_nothing
     assert 30 < sum(injected) < len(injected)
 
 
-def test_a_quota_on_requests_and_limits_admits_the_pod(team):
+def test_a_quota_with_room_for_the_sidecar_alone_admits_a_pod_with_an_injected_sdk(team):
     hard = {
         f"{side}.{name}": amount
         for side in ("requests", "limits")
-        for name, amount in (("cpu", "2"), ("memory", "2Gi"))
+        for name, amount in (("cpu", "1200m"), ("memory", "1280Mi"))
     }
     team.create({"apiVersion": "v1", "kind": QUOTA.name, "metadata": {"name": "q"}, "spec": {"hard": hard}})
     eventually(lambda: team.get(QUOTA, "q")["status"]["used"])
-    admitted = team.create(pod(resources=SMALL, annotations={"mldiagnostics.dev/inject-sdk": "true"}))
+    admitted = team.create(pod(resources=SMALL, annotations=INJECT_SDK))
     assert (bool(sidecars.of(admitted)), admitted["status"]["qosClass"]) == (True, "Guaranteed")
 
 
@@ -180,7 +186,7 @@ def test_the_sidecar_fits_a_limit_range_or_stays_out(team, limit, outcome):
     own = SMALL if limit.get("type") else None
     if not own:  # the API server's own cache must have it
         eventually(lambda: dry_run(team, pod(labels={})).json()["spec"]["containers"][0]["resources"])
-    answer = dry_run(team, pod(resources=own))
+    answer = dry_run(team, pod(resources=own, annotations=INJECT_SDK))
     assert answer.ok, answer.text
     if isinstance(outcome, str):
         assert sidecars.of(answer.json()) is None
@@ -203,13 +209,26 @@ def test_the_restricted_level_admits_our_containers_which_get_no_kubernetes_toke
     }
     body = pod(
         pod_spec(container={"securityContext": security}),
-        annotations={"mldiagnostics.dev/inject-sdk": "true"},
+        annotations=INJECT_SDK,
     )
     with cluster.namespace({"pod-security.kubernetes.io/enforce": "restricted"}) as team:
         ours = team.create(body, dryRun="All")["spec"]["initContainers"]
-    assert [[mount["name"] for mount in c["volumeMounts"]] for c in ours] == [
-        ["mldiag-shared", "mldiag-token"]
-    ] * 2
+    assert [(c["name"], {mount["name"] for mount in c["volumeMounts"]}) for c in ours] == [
+        ("mldiag-sdk", {"mldiag-sdk", "mldiag-token"}),
+        ("mldiag-pythonpath-0", {"mldiag-sdk", "mldiag-token"}),
+        ("mldiag-sidecar", {"mldiag-shared", "mldiag-token"}),
+    ]
+
+
+def test_slips_in_annotations_and_labels_come_back_as_warnings(module_team):
+    slip = dry_run(module_team, pod(annotations={"mldiagnostics.dev/port": "http"}))
+    assert "mldiagnostics.dev/port is ignored: 'http' is not a port number" in slip.headers["Warning"]
+    assert sidecars.of(slip.json())
+    assert (
+        'counts as \\"false\\"'
+        in dry_run(module_team, pod(labels=dict.fromkeys(LABEL, "ture"))).headers["Warning"]
+    )
+    assert "Warning" not in dry_run(module_team, pod()).headers
 
 
 class OlderWebhook(http.server.BaseHTTPRequestHandler):

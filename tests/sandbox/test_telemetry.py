@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 
 import pytest
 import requests
@@ -12,7 +11,7 @@ from mldiag_sandbox import tools
 from mldiag_sandbox.processes import free_ports
 from mldiag_sandbox.tpu import SimulatedTpu
 from tests.support.waiting import eventually
-from tests.support.workloads import jobset, profiled
+from tests.support.workloads import LABEL, jobset, pod_spec, profiled
 
 UNAWARE = """
 import sys, time, jax
@@ -45,13 +44,30 @@ def test_an_image_with_googles_sdk_and_its_own_sitecustomize_needs_no_rebuild(te
     assert team.capture("now", "unaware")["phase"] == "Succeeded"
 
 
-def test_the_installer_never_fails():
-    done = subprocess.run(
-        [sys.executable, "-m", "mldiag_sidecar.install_sdk"],
-        env={"MLDIAG_DIR": "/proc/x"},
-        capture_output=True,
-    )
-    assert (done.returncode, b"not injected" in done.stderr) == (0, True)
+def test_a_path_from_a_config_map_is_kept_and_both_trainers_behind_a_proxy_report(team, tmp_path):
+    (tmp_path / "their_module.py").write_text("")
+    data = {"PYTHONPATH": str(tmp_path)}
+    team.create({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "paths"}, "data": data})
+    script = """
+        import os, their_module
+        from mldiagnostics import metrics
+        metrics.record(os.environ["MLDIAG_CONTAINER"], len(os.environ["PYTHONPATH"].split(":")), step=0)
+    """
+    trainer = {
+        "resources": {"limits": {"nvidia.com/mig-1g.5gb": 1}},
+        "envFrom": [{"configMapRef": {"name": "paths"}}],
+    }
+    spec = pod_spec(script, container=trainer, restartPolicy="Never")
+    (first,) = spec["containers"]
+    proxy = {"name": "istio-proxy", "image": first["image"], "command": ["true"]}
+    spec["containers"] = [proxy, first | {"name": "actor"}, first | {"name": "learner"}]
+    metadata = {"name": "two", "labels": LABEL, "annotations": {"mldiagnostics.dev/inject-sdk": "true"}}
+    team.create({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+    team.wait_phase("two", "Completed")
+    for name in ("actor", "learner"):
+        assert [
+            point["value"] for point in eventually(lambda name=name: team.api("two", "points", name=name))
+        ] == [2]
 
 
 @pytest.fixture(scope="module")

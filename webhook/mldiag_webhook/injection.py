@@ -6,32 +6,31 @@ whatever could collide is checked first.
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 
-from mldiag_kube import topology
+from mldiag_kube import containers, topology
 from mldiag_kube.client import Object, annotations_of
 from mldiag_kube.lineage import Lineage, flag, run_name
 from mldiag_schema import names
 from mldiag_schema.environment import SidecarEnvironment
+from mldiag_webhook import sdk
+from mldiag_webhook.pod_parts import (
+    SHARED_PATH,
+    SHARED_VOLUME,
+    TOKEN_PATH,
+    TOKEN_VOLUME,
+    literal,
+    our_container,
+)
 from mldiag_webhook.resources import Unfit, sidecar_resources
 from mldiag_webhook.settings import SidecarTemplate
 
-SHARED_VOLUME, SHARED_PATH = "mldiag-shared", "/var/run/mldiag"
-# A mount at this path keeps the workload's own Kubernetes token out of our containers.
-TOKEN_VOLUME, TOKEN_PATH = "mldiag-token", "/var/run/secrets/kubernetes.io/serviceaccount"
+SHARED_MOUNT = {"name": SHARED_VOLUME, "mountPath": SHARED_PATH}
 WORKLOAD_PORTS = (8471, 8080, names.PROFILER_PORT)
 EVICTABLE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
-ANNOTATION_ROOM = 2**18 - 200  # all of a pod's annotations may take 256 KiB
-
-SECURITY_CONTEXT = {
-    "runAsNonRoot": True,
-    "runAsUser": 65532,
-    "runAsGroup": 65532,
-    "allowPrivilegeEscalation": False,
-    "readOnlyRootFilesystem": True,
-    "capabilities": {"drop": ["ALL"]},
-    "seccompProfile": {"type": "RuntimeDefault"},
-}
+TPU_NODE = "cloud.google.com/gke-tpu-accelerator"
+ANNOTATION_ROOM = 2**18  # for all of a pod's annotations
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ class Patch:
             return
         for key, value in values.items():
             # A pod copied from an earlier run brings that run's names along.
-            if key not in present or (key.startswith(names.OPTION_PREFIX) and present[key] != value):
+            if key not in present or (names.OPTION_PREFIX in key and present[key] != value):
                 self.operations.append(
                     {"op": "add", "path": f"{path}/{key.replace('/', '~1')}", "value": value}
                 )
@@ -87,16 +86,27 @@ def inject(lineage: Lineage, installation: Installation, limit_ranges: list[Obje
     if (repaired := repair(pod)) is not None:
         return repaired
     if not lineage.managed:
-        return Patch(pod)
+        return leave_alone(lineage)
     try:
-        return _Injection(lineage, installation, nonce).patch(limit_ranges)
+        patch = _Injection(lineage, installation, nonce).patch(limit_ranges)
     except Unfit as reason:
-        return Patch(pod, warnings=[f"mldiagnostics added no sidecar: {reason}"])
+        patch = Patch(pod, warnings=[f"mldiagnostics added no sidecar: {reason}"])
+    patch.warnings += _signed(lineage.complaints)
+    return patch
+
+
+def leave_alone(lineage: Lineage) -> Patch:
+    """For a pod without our label, which may be because of a slip."""
+    return Patch(lineage.chain[0], warnings=_signed(lineage.mislabelled))
+
+
+def _signed(complaints: list[str]) -> list[str]:
+    """Kubernetes does not say which webhook a warning is from."""
+    return [f"mldiagnostics: {complaint}" for complaint in complaints]
 
 
 def _variables(values: dict[str, str]) -> list[Object]:
-    """Kubernetes would expand `$(NAME)` in a value."""
-    return [{"name": name, "value": value.replace("$", "$$")} for name, value in values.items()]
+    return [{"name": name, "value": literal(value)} for name, value in values.items()]
 
 
 def _field(name: str, path: str) -> Object:
@@ -112,10 +122,11 @@ class _Injection:
         metadata = self.workload["metadata"]
         self.workload_name: str = metadata.get("name") or metadata.get("generateName", "pod").rstrip("-.")
         self.run = run_name(self.workload_name, nonce if self.workload is self.pod else metadata["uid"])
-        self.rank = topology.rank(self.pod, self.workload)
-        self.index = self._workload_container()
-        self.container: Object = self.spec["containers"][self.index]
-        self.own_variables = {variable["name"]: variable for variable in self.container.get("env") or []}
+        self.layout = topology.layout(lineage.chain, self.workload)
+        self.rank = topology.rank(self.pod, self.layout)
+        chosen = self._choose_trainers()
+        self.trainers, self.guessed = chosen.containers, chosen.guessed
+        self.injects_sdk = bool(self.trainers) and self._option("inject-sdk")
         self.containers: list[Object] = [*self.spec["containers"], *(self.spec.get("initContainers") or [])]
         self.declared = {port.get("containerPort") for c in self.containers for port in c.get("ports") or []}
         self.sidecar_port = self._sidecar_port()
@@ -125,8 +136,7 @@ class _Injection:
         resources = sidecar_resources(self.spec, self.installation.sidecar, limit_ranges)
         result, spec = self.result, self.spec
         result.set_defaults("labels", {names.MANAGED_LABEL: "true", names.RUN_LABEL: self.run})
-        rank = {} if self.rank is None else {names.RANK_ANNOTATION: str(self.rank)}
-        result.set_defaults("annotations", {EVICTABLE_VOLUMES: SHARED_VOLUME, **rank})
+        result.set_defaults("annotations", self._annotations())
         token = {
             "serviceAccountToken": {"audience": names.AUDIENCE, "path": "token", "expirationSeconds": 3600}
         }
@@ -134,22 +144,42 @@ class _Injection:
             {"name": SHARED_VOLUME, "emptyDir": {}},  # a sizeLimit would get the pod evicted
             {"name": TOKEN_VOLUME, "projected": {"sources": [token]}},
         ]
+        ours = [self._sidecar(resources)]
+        if self.injects_sdk:
+            volumes.append(sdk.VOLUME)
+            # Before the sidecar, and with its resources, they add nothing to what the pod is charged for.
+            ours[:0] = sdk.init_containers(self.trainers, self.installation.sidecar, resources)
         result.append("/spec/volumes", spec.get("volumes"), volumes)
-        installer = [self._ours(names.SDK_INSTALLER, "mldiag_sidecar.install_sdk", resources)]
-        ours = [*(installer if self._option("inject-sdk") else []), self._sidecar(resources)]
         result.append("/spec/initContainers", spec.get("initContainers"), ours)
         secrets = spec.get("imagePullSecrets") or []
         missing = [secret for secret in self.installation.sidecar.image_pull_secrets if secret not in secrets]
         result.append("/spec/imagePullSecrets", secrets, missing)
-
-        path = f"/spec/containers/{self.index}"
-        mount = {"name": SHARED_VOLUME, "mountPath": SHARED_PATH}
-        result.append(f"{path}/volumeMounts", self.container.get("volumeMounts"), [mount])
-        result.append(f"{path}/env", self.container.get("env"), self._workload_variables())
-        if not spec.get("hostNetwork"):  # there, each would become a hostPort
-            free = [port for port in WORKLOAD_PORTS if port not in {*self.declared, self.sidecar_port}]
-            result.append(f"{path}/ports", self.container.get("ports"), [{"containerPort": p} for p in free])
+        for trainer in self.trainers:
+            self._wire(trainer)
+        if self.guessed:
+            result.warnings.append(
+                f"mldiagnostics guessed that {self._trainer_names()} trains."
+                f" If not, name the container in the annotation {names.OPTION_PREFIX}container."
+            )
         return result
+
+    def _wire(self, trainer: Object) -> None:
+        path = f"/spec/containers/{self.spec['containers'].index(trainer)}"
+        mounts: list[Object] = [SHARED_MOUNT, sdk.MOUNT] if self.injects_sdk else [SHARED_MOUNT]
+        self.result.append(f"{path}/volumeMounts", trainer.get("volumeMounts"), mounts)
+        self.result.append(f"{path}/env", trainer.get("env"), self._trainer_variables(trainer))
+        # A pod's containers share their ports. On the host's network, each would become a hostPort.
+        if trainer is self.trainers[0] and not self.spec.get("hostNetwork"):
+            free = [port for port in WORKLOAD_PORTS if port not in {*self.declared, self.sidecar_port}]
+            self.result.append(f"{path}/ports", trainer.get("ports"), [{"containerPort": p} for p in free])
+
+    def _trainer_names(self) -> str:
+        return ",".join(trainer["name"] for trainer in self.trainers)
+
+    def _annotations(self) -> dict[str, str]:
+        trainers = (self._trainer_names() or "(none)") + (" (guessed)" if self.guessed else "")
+        rank = {} if self.rank is None else {names.RANK_ANNOTATION: str(self.rank)}
+        return {EVICTABLE_VOLUMES: SHARED_VOLUME, names.TRAINERS_ANNOTATION: trainers, **rank}
 
     def _check(self) -> None:
         selected = (self.spec.get("nodeSelector") or {}).get("kubernetes.io/os")
@@ -157,62 +187,68 @@ class _Injection:
             raise Unfit("it runs on Linux only")
         if "kubernetes.io/config.mirror" in annotations_of(self.pod):
             raise Unfit("a static pod cannot be changed")
-        if (
-            sum(len(f"{key}{value}".encode()) for key, value in annotations_of(self.pod).items())
-            > ANNOTATION_ROOM
-        ):
+        annotations = [*annotations_of(self.pod).items(), *self._annotations().items()]
+        if sum(len(f"{key}{value}".encode()) for key, value in annotations) > ANNOTATION_ROOM:
             raise Unfit("the pod's annotations leave no room for ours")
         for container in self.containers:
-            if container["name"] in (names.SIDECAR, names.SDK_INSTALLER):
+            if re.fullmatch(
+                rf"{names.SIDECAR}|{names.SDK_INSTALLER}|{names.PATH_READER}-\d+", container["name"]
+            ):
                 raise Unfit(f"the pod has a container of its own named {container['name']}")
         for volume in self.spec.get("volumes") or []:
-            if volume["name"] in (SHARED_VOLUME, TOKEN_VOLUME):
+            if volume["name"] in (SHARED_VOLUME, TOKEN_VOLUME, sdk.VOLUME["name"]):
                 raise Unfit(f"the pod has a volume of its own named {volume['name']}")
-        paths = [mount["mountPath"] for mount in self.container.get("volumeMounts") or []]
-        paths += [device["devicePath"] for device in self.container.get("volumeDevices") or []]
+        for trainer in self.trainers:
+            self._check_mounts(trainer)
+
+    def _check_mounts(self, trainer: Object) -> None:
+        paths = [mount["mountPath"] for mount in trainer.get("volumeMounts") or []]
+        paths += [device["devicePath"] for device in trainer.get("volumeDevices") or []]
         for path in paths:
             # /var/run is a link to /run, and nothing can be mounted inside a read-only volume.
             ours, theirs = f"{SHARED_PATH}/".removeprefix("/var"), f"{path.rstrip('/')}/".removeprefix("/var")
-            if theirs.startswith(ours) or (ours.startswith(theirs) and not self._writable(path)):
+            if theirs.startswith(ours) or (ours.startswith(theirs) and not self._writable(trainer, path)):
                 raise Unfit(f"the mount at {path} is in the way of {SHARED_PATH}")
 
-    def _writable(self, path: str) -> bool:
+    def _writable(self, trainer: Object, path: str) -> bool:
         scratch = {v["name"] for v in self.spec.get("volumes") or [] if {"emptyDir", "hostPath"} & v.keys()}
-        mounts = [mount for mount in self.container.get("volumeMounts") or [] if mount["mountPath"] == path]
+        mounts = [mount for mount in trainer.get("volumeMounts") or [] if mount["mountPath"] == path]
         return any(mount["name"] in scratch and not mount.get("readOnly") for mount in mounts)
 
     def _option(self, name: str) -> bool:
         return flag(self.options.get(name, ""))
 
-    def _ignore(self, option: str, why: str) -> None:
-        self.result.warnings.append(f"{names.OPTION_PREFIX}{option} is ignored: {why}")
-
-    def _workload_container(self) -> int:
-        containers = self.spec["containers"]
-        if wanted := self.options.get("container"):
-            for index, container in enumerate(containers):
-                if container["name"] == wanted:
-                    return index
-            self._ignore("container", f"the pod has no container named {wanted[:63]!r}")
-        return next((i for i, c in enumerate(containers) if topology.requests(c, *topology.ACCELERATORS)), 0)
+    def _choose_trainers(self) -> containers.Trainers:
+        wanted = list(filter(None, self.options.get("container", "").split(",")))
+        present = {container["name"]: container for container in self.spec["containers"]}
+        if missing := [name for name in wanted if name not in present]:
+            self.result.warnings.append(
+                f"mldiagnostics found no container named {', '.join(missing)[:100]!r} in this pod,"
+                f" which {names.OPTION_PREFIX}container asks for."
+            )
+        named = [container for name, container in present.items() if name in wanted]
+        return containers.Trainers(named) if named else containers.trainers(self.pod)
 
     def _sidecar_port(self) -> int:
         """The sidecar starts first, so it stays off a port that the pod declares unless told otherwise."""
         if (wanted := self.options.get("port")) is not None:
-            if wanted.isascii() and wanted.isdigit() and len(wanted) < 6 and int(wanted) < 2**16:
-                return int(wanted)
-            self._ignore("port", f"{wanted[:20]!r} is not a port number")
+            return int(wanted)
         default = self.installation.sidecar.port
         return 0 if default in self.declared else default
 
-    def _workload_variables(self) -> list[Object]:
-        values = {"MLDIAG_RUN": self.run, "MLDIAG_WORKLOAD": self.workload_name}
-        if self.rank is not None:
+    def _trainer_variables(self, trainer: Object) -> list[Object]:
+        values = {
+            "MLDIAG_RUN": self.run,
+            "MLDIAG_WORKLOAD": self.workload_name,
+            "MLDIAG_CONTAINER": trainer["name"],
+        }
+        # Ray's driver runs on the head. Told of a rank above 0, it would stop storing its values.
+        if self.rank is not None and not (self.rank and topology.is_ray_head(self.pod)):
             values["MLDIAG_RANK"] = str(self.rank)
-        if shape := topology.shape(self.pod, self.workload):
+        if shape := topology.shape(self.pod, self.layout):
             values["MLDIAG_SLICES"], values["MLDIAG_SLICE_HOSTS"] = map(str, shape)
-        if topology.requests(self.container, *topology.ACCELERATORS):
-            values["MLDIAG_ACCELERATOR"] = "tpu" if topology.requests(self.container, topology.TPU) else "gpu"
+        if (kind := containers.accelerator(trainer)) in ("tpu", "gpu"):  # otherwise the SDK looks for devices
+            values["MLDIAG_ACCELERATOR"] = kind
         if self._option("xprof"):
             values["MLDIAG_XPROF"] = "true"
         wanted = [
@@ -221,29 +257,13 @@ class _Injection:
             _field("MLDIAG_NAMESPACE", "metadata.namespace"),
         ]
         added = [{"name": "MLDIAG_DIR", "value": SHARED_PATH}]
-        added += [variable for variable in wanted if variable["name"] not in self.own_variables]
-        if self._option("inject-sdk"):
-            # The last definition of a variable wins, and may refer to the one before.
-            earlier = "PYTHONPATH" in self.own_variables or self.container.get("envFrom")
-            added.append(
-                {"name": "PYTHONPATH", "value": f"{SHARED_PATH}/sdk" + (":$(PYTHONPATH)" if earlier else "")}
-            )
-        return added
+        added += [variable for variable in wanted if not containers.variable(trainer, variable["name"])]
+        return [*added, sdk.python_path(trainer)] if self.injects_sdk else added
 
-    def _ours(self, name: str, module: str, resources: Object) -> Object:
-        return {
-            "name": name,
-            "image": self.installation.sidecar.image,
-            "imagePullPolicy": self.installation.sidecar.image_pull_policy,
-            "command": ["python", "-m", module],
-            "env": [{"name": "MLDIAG_DIR", "value": SHARED_PATH}],
-            "resources": resources,
-            "securityContext": SECURITY_CONTEXT,
-            "volumeMounts": [
-                {"name": SHARED_VOLUME, "mountPath": SHARED_PATH},
-                {"name": TOKEN_VOLUME, "mountPath": TOKEN_PATH, "readOnly": True},
-            ],
-        }
+    def _has_tpu(self) -> bool:
+        """A DRA claim does not say what it is for, but the choice of node does."""
+        kinds = {containers.accelerator(container) for container in self.spec["containers"]}
+        return "tpu" in kinds or ("other" in kinds and TPU_NODE in (self.spec.get("nodeSelector") or {}))
 
     def _sidecar(self, resources: Object) -> Object:
         installation, host_network = self.installation, self.spec.get("hostNetwork")
@@ -260,7 +280,7 @@ class _Injection:
             gcs_path=self.options.get("gcs-path") or None,
             port=self.sidecar_port,
             profiler_port=str(names.PROFILER_PORT) if ours else "",
-            tpu_ports=str(names.TPU_METRICS_PORT) if topology.requests(self.container, topology.TPU) else "",
+            tpu_ports=str(names.TPU_METRICS_PORT) if self._has_tpu() else "",
             accelerator=topology.has_accelerator(self.spec),
             log_metrics=installation.sidecar.log_metrics,
         )
@@ -269,10 +289,12 @@ class _Injection:
             ("JAX_PROFILER_SERVER_PORT", "MLDIAG_PROFILER_PORT"),
             ("TPU_RUNTIME_METRICS_PORTS", "MLDIAG_TPU_PORTS"),
         ):
-            if theirs in self.own_variables:
-                variables[name] = self.own_variables[theirs] | {"name": name}
+            definitions = (containers.variable(trainer, theirs) for trainer in self.trainers)
+            if own := next(filter(None, definitions), None):
+                variables[name] = own | {"name": name}
         storage = {"resourceFieldRef": {"resource": "limits.ephemeral-storage", "divisor": "1"}}
-        container = self._ours(names.SIDECAR, "mldiag_sidecar", resources)
+        container = our_container(names.SIDECAR, installation.sidecar, resources, SHARED_MOUNT)
+        container["command"] = ["python", "-m", "mldiag_sidecar"]
         container["restartPolicy"] = "Always"
         container["env"] = [
             *variables.values(),

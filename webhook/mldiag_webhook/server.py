@@ -14,7 +14,7 @@ from mldiag_kube.client import SECRET, SERVICE, ApiError, Kind, Kube, Object
 from mldiag_kube.lineage import Lineages
 from mldiag_kube.serving import RenewableTls, secret_values, stop_signal
 from mldiag_schema import names
-from mldiag_webhook.injection import Installation, Patch, inject, repair
+from mldiag_webhook.injection import Installation, Patch, inject, leave_alone, repair
 from mldiag_webhook.settings import Settings
 
 LIMIT_RANGE = Kind("v1", "LimitRange")
@@ -82,7 +82,7 @@ class Webhook:
             return repaired
         lineage = await self._lineages.of(pod, namespace)
         if not lineage.managed:
-            return Patch(pod)
+            return leave_alone(lineage)
 
         async def limit_ranges() -> list[Object]:
             return [body async for body in self._kube.each(LIMIT_RANGE, namespace)]
