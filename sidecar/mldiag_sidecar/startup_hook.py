@@ -13,7 +13,7 @@ import os
 import sys
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
-# An entry of PYTHONPATH in this folder stands for the image's value, and names the file that holds it.
+# An entry of PYTHONPATH in this folder stands for the hidden value, and names the file with the image's.
 _SAVED = os.path.join(_HERE, "pythonpath")
 # Python 2 empties a module that nothing refers to, and the image's will take our place in sys.modules.
 _THIS = sys.modules[__name__]
@@ -23,14 +23,23 @@ def _restore_the_path():
     # type: () -> None
     entries = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     for marker in {entry for entry in entries if os.path.dirname(os.path.normpath(entry)) == _SAVED}:
-        with open(marker, "rb") as file:
-            value = getattr(os, "fsdecode", str)(file.read())
+        value = _hidden_value(marker)
         # An empty entry means the working folder. Python ignores an empty variable, but a script's
         # `PYTHONPATH=/more:$PYTHONPATH` would have made such an entry of it.
         theirs = value.split(os.pathsep) if value or len(entries) > 2 else []
         entries = [each for entry in entries for each in (theirs if entry == marker else [entry])]
         os.environ["PYTHONPATH"] = os.pathsep.join(entries)
         _replace_in_sys_path(os.path.abspath(marker), [os.path.abspath(entry) for entry in theirs])
+
+
+def _hidden_value(marker):
+    # type: (str) -> str
+    """The pod's, if it has one, or else the image's."""
+    unset = "$(PYTHONPATH)"
+    if os.environ.get("MLDIAG_PYTHONPATH", unset) != unset:
+        return os.environ["MLDIAG_PYTHONPATH"]
+    with open(marker, "rb") as file:
+        return getattr(os, "fsdecode", str)(file.read())
 
 
 def _replace_in_sys_path(marker, folders):

@@ -258,7 +258,7 @@ class _Injection:
         ]
         added = [{"name": "MLDIAG_DIR", "value": SHARED_PATH}]
         added += [variable for variable in wanted if not containers.variable(trainer, variable["name"])]
-        return [*added, sdk.python_path(trainer)] if self.injects_sdk else added
+        return added + sdk.variables(trainer) if self.injects_sdk else added
 
     def _has_tpu(self) -> bool:
         """A DRA claim does not say what it is for, but the choice of node does."""

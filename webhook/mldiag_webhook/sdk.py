@@ -56,11 +56,17 @@ def init_containers(trainers: list[Object], template: SidecarTemplate, resources
     return [installer, *readers]
 
 
-def python_path(trainer: Object) -> Object:
+def variables(trainer: Object) -> list[Object]:
     """The last definition of a variable wins, and may refer to the one before."""
     stated = _stated_path(trainer)
-    rest = f":{_saved_path(trainer)}" if stated is None else ":$(PYTHONPATH)" if stated else ""
-    return {"name": "PYTHONPATH", "value": _SDK + rest}
+    if stated is not None:
+        return [{"name": "PYTHONPATH", "value": f"{_SDK}:$(PYTHONPATH)" if stated else _SDK}]
+    return [
+        # The kubelet leaves the reference as it is unless the pod has the variable, as from `envFrom`.
+        # In PYTHONPATH itself, such a leftover would stop `make`, as a variable that refers to itself.
+        {"name": "MLDIAG_PYTHONPATH", "value": "$(PYTHONPATH)"},
+        {"name": "PYTHONPATH", "value": f"{_SDK}:{_saved_path(trainer)}"},
+    ]
 
 
 def _stated_path(trainer: Object) -> str | None:
@@ -76,17 +82,12 @@ def _saved_path(trainer: Object) -> str:
 
 
 def _reader(trainer: Object) -> Object:
-    """It has the trainer's sources of PYTHONPATH, but our user and none of the trainer's rights or mounts."""
+    """Of the trainer it has only the image: none of its secrets, which other webhooks would act on."""
     script = f"""printf %s "$PYTHONPATH" > '{_saved_path(trainer)}'; exit 0"""
-    own = trainer["env"] if containers.variable(trainer, "PYTHONPATH") else []
     return {
         "image": trainer.get("image"),
         "imagePullPolicy": trainer.get("imagePullPolicy"),
         "command": [f"{_SHELL}/loader", "--library-path", _SHELL, f"{_SHELL}/sh", "-c", script],
         "workingDir": SHARED_PATH,  # our user may not be able to enter the image's
-        "envFrom": trainer.get("envFrom"),
-        "env": [
-            *(variable for variable in own if variable["name"] not in _NEUTRAL),
-            *({"name": name, "value": value} for name, value in _NEUTRAL.items()),
-        ],
+        "env": [{"name": name, "value": value} for name, value in _NEUTRAL.items()],
     }
