@@ -6,6 +6,7 @@ import contextlib
 import os
 import ssl
 from collections.abc import AsyncIterator
+from functools import partial
 
 import aiohttp
 
@@ -18,25 +19,41 @@ from mldiag_schema import names
 from mldiag_schema.records import RunSummary
 from mldiag_schema.resources import CaptureOptions, ProfileCaptureStatus
 
+RENEW_SECONDS = 600  # a minted token lasts an hour
+
+
+class Refused(Failure):
+    """The operator may be well, but the user has no way to it."""
+
 
 class ClusterConnection(Connection):
     def __init__(self, kube: Kube, namespace: str) -> None:
         self.kube, self.namespace, self.flags = kube, namespace, f"-n {namespace}"
         self.server: str | None = None
         """The operator's Service, as namespace/name. Unset: any run's status says where it is."""
-        self._known: Cache[str] = Cache(lifetime=600)
+        self._known: Cache[str] = Cache(RENEW_SECONDS)
         self._url = os.environ.get("MLDIAG_URL", "").rstrip("/")
+        self._as_reader = False
+        """The API server has refused the user the operator's proxy, so requests go as the reader account."""
+
+    async def _mint(self, *audiences: str) -> str:
+        """A token of the namespace's reader account. Empty if the user may not have one."""
+        account = {"metadata": {"name": names.READER_ACCOUNT}, "automountServiceAccountToken": False}
+        mint = partial(self.kube.token, self.namespace, names.READER_ACCOUNT, audiences=audiences)
+        with ignoring(403, 404):
+            with ignoring(404):
+                return await mint()
+            await self.kube.ensure(SERVICE_ACCOUNT, self.namespace, account)
+            return await mint()
+        return ""
+
+    async def _minted(self, *audiences: str) -> str:
+        return await self._known.get(audiences, partial(self._mint, *audiences))
 
     async def _token(self) -> str:
         """By choice a token that Kubernetes itself would refuse, rather than the user's own."""
-        account = {"metadata": {"name": names.READER_ACCOUNT}, "automountServiceAccountToken": False}
-        with ignoring(403, 404):
-            with ignoring(404):
-                return await self.kube.token(self.namespace, names.READER_ACCOUNT, audiences=[names.AUDIENCE])
-            await self.kube.ensure(SERVICE_ACCOUNT, self.namespace, account)
-            return await self.kube.token(self.namespace, names.READER_ACCOUNT, audiences=[names.AUDIENCE])
-        if own := await self.kube.bearer_token():
-            return own
+        if token := await self._minted(names.AUDIENCE) or await self.kube.bearer_token():
+            return token
         raise Failure(
             f"cannot get a token for namespace {self.namespace}. Check -n; with a client certificate, reading"
             f" runs takes the `edit` role there, or the right to create tokens for the account {names.READER_ACCOUNT}"
@@ -57,19 +74,42 @@ class ClusterConnection(Connection):
 
     @contextlib.asynccontextmanager
     async def request(self, path: str, query: dict[str, str]) -> AsyncIterator[aiohttp.ClientResponse]:
-        proxy = "" if self._url else await self._known.get("proxy", self._proxy)
-        headers = {names.TOKEN_HEADER: await self._known.get("token", self._token)}
-        if proxy:
-            async with self.kube.open("GET", proxy + path, headers=headers, params=query) as response:
-                if (
-                    response.status >= 400 and response.content_type == "application/json"
-                ):  # not the operator's answer
-                    cause = (await response.json()).get("message")
-                    raise Failure(
-                        f"cannot reach the operator through the API server: {cause}. Try `mldiag doctor`"
-                    )
+        send = self._directly if self._url else self._through_proxy
+        async with send(path, query) as response:
+            if response.status != 401:
                 yield response
-            return
+                return
+        # A token can end before its time, as when its account is deleted.
+        self._known = Cache(RENEW_SECONDS)
+        async with send(path, query) as response:
+            yield response
+
+    @contextlib.asynccontextmanager
+    async def _through_proxy(self, path: str, query: dict[str, str]) -> AsyncIterator[aiohttp.ClientResponse]:
+        url = await self._known.get("proxy", self._proxy) + path
+        for renewed in (False, True):
+            token = await self._minted() if self._as_reader else None
+            headers = {names.TOKEN_HEADER: await self._token()}
+            async with self.kube.open("GET", url, headers=headers, token=token, params=query) as response:
+                # The operator's own refusals are plain text.
+                if response.status < 400 or response.content_type != "application/json":
+                    yield response
+                    return
+                status, cause = response.status, (await response.json()).get("message")
+            if renewed or not (status == 403 or (token and status == 401)):
+                break
+            self._known, self._as_reader = Cache(RENEW_SECONDS), status == 401 or not token
+        if status == 403 or (token and status == 401):
+            raise Refused(
+                "you may not reach the operator through the API server. Editors and administrators of"
+                f" {self.namespace} can by default; viewers, once an administrator has put their group in the"
+                f" chart's access.proxySubjects. The API server said: {cause}"
+            )
+        raise Failure(f"cannot reach the operator through the API server: {cause}. Try `mldiag doctor`")
+
+    @contextlib.asynccontextmanager
+    async def _directly(self, path: str, query: dict[str, str]) -> AsyncIterator[aiohttp.ClientResponse]:
+        headers = {names.TOKEN_HEADER: await self._token()}
         try:
             tls = ssl.create_default_context(cafile=os.environ.get("MLDIAG_CA_FILE") or None)
             timeout = aiohttp.ClientTimeout(sock_connect=10, sock_read=120)

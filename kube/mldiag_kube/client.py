@@ -7,6 +7,7 @@ than the requests do, and they drop fields that they do not know.
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import ssl
 from collections.abc import AsyncIterator, Mapping
@@ -71,19 +72,24 @@ class Kube:
         self.namespace = namespace
         self.host: str = configuration.host
         self._configuration = configuration
-        tls = ssl.create_default_context(cafile=configuration.ssl_ca_cert)
-        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many cluster CAs lack extensions that it demands
-        if configuration.cert_file:
-            tls.load_cert_chain(configuration.cert_file, configuration.key_file)
-        if not configuration.verify_ssl:
-            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        self._tls = functools.lru_cache(maxsize=2)(self._make_tls)
+        self._tls(configuration.cert_file, configuration.key_file)  # so that a bad file fails at once
         self._http = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=tls, limit=32),
+            connector=aiohttp.TCPConnector(limit=32),
             timeout=aiohttp.ClientTimeout(sock_connect=10, sock_read=60),
             proxy=configuration.proxy,
             trust_env=True,
             read_bufsize=2**21,  # a watch event is one line
         )
+
+    def _make_tls(self, certificate: str | None, key: str | None) -> ssl.SSLContext:
+        tls = ssl.create_default_context(cafile=self._configuration.ssl_ca_cert)
+        tls.verify_flags &= ~ssl.VERIFY_X509_STRICT  # many cluster CAs lack extensions that it demands
+        if certificate:
+            tls.load_cert_chain(certificate, key)
+        if not self._configuration.verify_ssl:
+            tls.check_hostname, tls.verify_mode = False, ssl.CERT_NONE
+        return tls
 
     @classmethod
     async def connect(cls, kubeconfig: str | None = None, context: str | None = None) -> Kube:
@@ -103,21 +109,39 @@ class Kube:
 
     @contextlib.asynccontextmanager
     async def open(
-        self, method: str, path: str, *, headers: Mapping[str, str] | None = None, **options: Any
+        self,
+        method: str,
+        path: str,
+        *,
+        headers: Mapping[str, str] | None = None,
+        token: str | None = None,
+        **options: Any,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A response of any status, not yet read."""
-        authorization = await self._authorization()
+        """A response of any status, not yet read. A `token` takes the place of our own credentials."""
         try:
-            async with self._http.request(
-                method,
-                self.host + path,
-                headers={**(headers or {}), **({"Authorization": authorization} if authorization else {})},
-                server_hostname=self._configuration.tls_server_name,
-                **options,
-            ) as response:
+            response = await self._send(method, path, headers, token, options)
+            if response.status == 401 and not token and self._configuration.refused():
+                response.release()
+                response = await self._send(method, path, headers, token, options)
+            async with response:
                 yield response
         except (aiohttp.ClientError, TimeoutError) as error:
             raise ApiError(0, f"cannot reach the Kubernetes API at {self.host}: {error!s}") from error
+
+    async def _send(
+        self, method: str, path: str, headers: Mapping[str, str] | None, token: str | None, options: Object
+    ) -> aiohttp.ClientResponse:
+        authorization = f"Bearer {token}" if token else await self._authorization()
+        own = self._configuration  # asking for the token may have renewed its certificate too
+        return await self._http.request(
+            method,
+            self.host + path,
+            headers={**(headers or {}), **({"Authorization": authorization} if authorization else {})},
+            # The API server would take a client certificate's word over the token's.
+            ssl=self._tls(None, None) if token else self._tls(own.cert_file, own.key_file),
+            server_hostname=own.tls_server_name,
+            **options,
+        )
 
     async def request(
         self,

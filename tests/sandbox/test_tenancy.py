@@ -5,7 +5,8 @@ import ssl
 import aiohttp
 import pytest
 
-from mldiag_kube.client import MLRUN, Kind
+from mldiag_cli.cluster import ClusterConnection
+from mldiag_kube.client import MLRUN, Kind, Kube
 from mldiag_schema import names, wire
 from tests.support.waiting import eventually
 from tests.support.workloads import jobset
@@ -113,3 +114,19 @@ def test_an_editor_can_change_only_the_spec_and_only_at_home(ours, team):
 def test_an_upload_cannot_leave_its_folder(ours):
     path = f"{wire.UPLOAD_PATH}/..%2F..%2Fx/a.xplane.pb"
     assert ours.cluster.operator(path, sidecar_token(ours, "secret"), "PUT", data=b"x").status_code == 400
+
+
+async def test_a_token_that_has_expired_meanwhile_is_replaced_without_an_error(ours, monkeypatch):
+    for name in ("MLDIAG_URL", "MLDIAG_CA_FILE"):
+        monkeypatch.setenv(name, ours.cluster.environment[name])
+    kube = await Kube.connect(ours.cluster.environment["KUBECONFIG"])
+    mint, stale = kube.token, ["expired"]
+
+    async def token(*arguments, **spec):
+        return stale.pop() if stale else await mint(*arguments, **spec)
+
+    monkeypatch.setattr(kube, "token", token)
+    try:
+        assert [run.workload.name for run in await ClusterConnection(kube, ours.name).runs()] == ["secret"]
+    finally:
+        await kube.close()

@@ -10,7 +10,7 @@ from yarl import URL
 from mldiag_cli import Failure
 from mldiag_cli.checks import Finding, Status
 from mldiag_cli.checks.admission import Verdict
-from mldiag_cli.cluster import ClusterConnection
+from mldiag_cli.cluster import ClusterConnection, Refused
 from mldiag_cli.connection import NotInstalled
 from mldiag_kube.client import JOBSET, ApiError, Kind, Kube, Object, ignoring
 from mldiag_schema import names
@@ -69,6 +69,8 @@ async def _operator(connection: ClusterConnection, sidecar: Object | None) -> Fi
         return Finding(
             "operator", Status.UNKNOWN, "Neither a run nor the webhook says where the operator is."
         )
+    except Refused as error:
+        return Finding("operator", Status.PROBLEM, f"It could not be asked: {error}.")
     except (Failure, ApiError) as error:
         cause = str(error).removesuffix(". Try `mldiag doctor`")
         return Finding("operator", Status.PROBLEM, f"{cause}. Jobs go on without it; {LOOK_AT}.")
