@@ -32,9 +32,11 @@ persistence:
   size: 50Gi
 
 access:
-  # Who may reach the operator through the API server. Reading a run takes rights in its namespace too.
-  proxySubjects:
-    - {kind: Group, apiGroup: rbac.authorization.k8s.io, name: "system:authenticated"}
+  # Who may reach the operator through the API server beside editors, such as your viewers' groups. Reading a
+  # run takes rights in its namespace too. Unset: nobody on a new install, and an upgrade keeps those that it finds.
+  proxySubjects: null
+  # Unset: true, unless an upgrade finds that editors were kept out.
+  proxyForEditors: null
 
 operator:
   serviceAccountAnnotations: {}
@@ -42,6 +44,10 @@ operator:
     requests: {cpu: 250m, memory: 512Mi}
     limits: {memory: 2Gi}
   env: []
+  # Further containers of its pod, such as the Cloud SQL proxy.
+  sidecars: []
+  volumes: []
+  volumeMounts: []
   nodeSelector: {}
   tolerations: []
   priorityClassName: ""

@@ -15,10 +15,11 @@ CHART = ROOT / "charts" / "mldiagnostics"
 VALUES = yaml.safe_load((CHART / "values.yaml").read_text())
 
 
-def helm(*values, namespace="ours"):
+def helm(*values, namespace="ours", text=""):
+    """`text` is a values file."""
     command = [tools.fetch() / "helm", "template", "mldiag", CHART, "-n", namespace, "--kube-version=1.34"]
     flags = [f"--set={value}" for value in ("image.registry=example.com/ml", *values)]
-    return subprocess.run([*command, *flags], capture_output=True, text=True, timeout=120)
+    return subprocess.run([*command, *flags, "-f-"], input=text, capture_output=True, text=True, timeout=120)
 
 
 def render(*values, **options):
@@ -33,6 +34,10 @@ def render(*values, **options):
 
 def pod_of(objects, component):
     return objects["Deployment", f"mldiag-{component}"]["spec"]["template"]["spec"]
+
+
+def variables_of(objects, component):
+    return {each["name"]: each.get("value") for each in pod_of(objects, component)["containers"][0]["env"]}
 
 
 def keys(values):
@@ -55,10 +60,20 @@ def test_the_schema_and_the_reference_have_exactly_the_values_that_there_are():
         ("retention=3", "retention"),
         *((f"{section}.typo=1", "typo") for section, inner in VALUES.items() if isinstance(inner, dict)),
         ("retentionDays=-1", "retentionDays"),
-        ("sidecar.memory=255Mi", "memory"),
-        ("sidecar.cpu=lots", "cpu"),
+        ("retentionDays=1w", "not a number of days"),
+        (
+            "sidecar.memory=256M",
+            "sidecar.memory: 256M is too small. It is 256000000 bytes, and at least 256Mi",
+        ),
+        ("sidecar.memory=1GB", 'sidecar.memory: "1GB" is not a Kubernetes quantity'),
+        ("sidecar.cpu=lots", "sidecar.cpu"),
+        ("persistence.size=50", "Is its unit missing?"),
+        ("operator.resources.limits.memory=512m", "It is 0.512 bytes"),
+        ("watchNamespaces={Team_A}", "not a namespace's name"),
+        ("image.tag=v1:2", "not a tag"),
+        ("profiles.readablePrefixes.a={bucket/a}", "readablePrefixes.a"),
         ("sidecar.env[0].nmae=A", "nmae"),
-        ("profiles.gcsPath=bucket", "gcsPath"),
+        ("profiles.gcsPath=bucket/dir", "Write it like gs://BUCKET/FOLDER"),
         ("image.registry=", "make images"),
         ("persistence.enabled=false", "database.url"),
     ],
@@ -67,6 +82,51 @@ def test_a_mistake_is_refused_by_name(value, complaint):
     done = helm(value)
     assert done.returncode
     assert complaint in done.stderr
+
+
+@pytest.mark.parametrize("memory", ["1G", "1.5Gi", 268435456])
+def test_values_as_people_type_them_come_out_clean(memory):
+    typed = f"""
+        image: {{tag: 20261225}}
+        watchNamespaces: [2024]
+        retentionDays: 7 days
+        sidecar: {{memory: {memory}, cpu: 0.5, env: [{{name: LIMIT, value: 10000000}}]}}
+        operator: {{nodeSelector: {{spot: true}}}}
+        profiles:
+          gcsPath: "GS://Bucket//Runs/{{Namespace}}/ "
+          quotaPerNamespace: 20000000000
+          readablePrefixes: {{2024: "gs://bucket/Runs/{{namespace}}/*"}}
+    """
+    objects = render(text=typed)
+    sidecar = json.loads(variables_of(objects, "webhook")["MLDIAG_SIDECAR"])
+    assert sidecar["image"] == "example.com/ml/mldiag-sidecar:20261225"
+    assert (sidecar["memory"], sidecar["cpu"], sidecar["env"][0]["value"]) == (str(memory), "0.5", "10000000")
+    assert pod_of(objects, "operator")["nodeSelector"] == {"spot": "true"}
+    assert variables_of(objects, "operator") == {
+        "MLDIAG_NAMESPACE": "ours",
+        "MLDIAG_WATCH_NAMESPACES": "2024",
+        "MLDIAG_RETENTION_DAYS": "7",
+        "MLDIAG_GCS_PATH": "gs://bucket/Runs/{namespace}",
+        "MLDIAG_PROFILE_QUOTA": "20000000000",
+        "MLDIAG_READABLE_PREFIXES": '{"2024":["gs://bucket/Runs/2024"]}',
+    }
+
+
+def test_a_tag_whose_digits_yaml_may_have_dropped_is_refused():
+    assert "image.tag: YAML has read this as the number 1.1" in helm(text="image: {tag: 1.10}").stderr
+
+
+def test_the_operators_pod_takes_a_proxy_and_a_ca_file():
+    typed = """
+        operator:
+          sidecars: [{name: proxy, image: proxy}]
+          volumes: [{name: ca, secret: {secretName: ca}}]
+          volumeMounts: [{name: ca, mountPath: /ca}]
+    """
+    pod = pod_of(render(text=typed), "operator")
+    assert [each["name"] for each in pod["containers"]] == ["operator", "proxy"]
+    assert pod["containers"][0]["volumeMounts"][-1] == {"name": "ca", "mountPath": "/ca"}
+    assert pod["volumes"][-1] == {"name": "ca", "secret": {"secretName": "ca"}}
 
 
 def test_claims_secrets_and_annotations_reach_their_objects():

@@ -19,7 +19,19 @@ app.kubernetes.io/component: {{ . }}
 {{- define "mldiag.image" -}}
 {{- $root := first . -}}
 {{- $registry := required "Set image.registry to where `make images` pushed the images." $root.Values.image.registry -}}
-{{ trimSuffix "/" $registry }}/mldiag-{{ last . }}:{{ $root.Values.image.tag | default $root.Chart.AppVersion | toString }}
+{{- $registry = regexReplaceAll "^(?i)[a-z]+://|/+$" $registry "" -}}
+{{- if not (regexMatch "^[^/\\s]+(/[a-z0-9._-]+)*$" $registry) -}}
+{{- fail (printf "image.registry: %q cannot begin an image's name. Write it like registry.example.com/ml, in lower case and without a tag." $registry) -}}
+{{- end -}}
+{{- $tag := include "mldiag.text" (list "image.tag" $root.Values.image.tag) | trim | default $root.Chart.AppVersion -}}
+{{- if not (regexMatch "^\\w[\\w.-]{0,127}(@.+)?$" $tag) -}}
+{{- fail (printf "image.tag: %q is not a tag, which has only letters, digits, dots, dashes and underscores." $tag) -}}
+{{- end -}}
+{{ $registry }}/mldiag-{{ last . }}:{{ $tag }}
+{{- end }}
+
+{{- define "mldiag.systemNamespaces" -}}
+[kube-system, kube-public, kube-node-lease, gke-managed-system, gke-managed-cim, gmp-system, gke-gmp-system]
 {{- end }}
 
 {{/* What the operator's and the webhook's pods have in common. Takes (list $ COMPONENT). */}}

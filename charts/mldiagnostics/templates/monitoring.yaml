@@ -1,3 +1,4 @@
+{{- include "mldiag.cleanValues" . -}}
 {{- $namespace := .Release.Namespace }}
 {{- $name := printf "%s-metrics" (include "mldiag.clusterName" .) }}
 {{- if or .Values.monitoring.podMonitor .Values.monitoring.podMonitoring }}

@@ -1,3 +1,4 @@
+{{- include "mldiag.cleanValues" . -}}
 {{- $database := or .Values.database.url .Values.database.existingSecret }}
 {{- if not (or .Values.persistence.enabled $database) }}
 {{- fail "Without persistence every restart would lose all runs. Set database.url, or keep persistence.enabled." }}
@@ -50,6 +51,12 @@ spec:
           volumeMounts:
             - {name: data, mountPath: /data}
             - {name: tmp, mountPath: /tmp}
+            {{- range .Values.operator.volumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
+        {{- range .Values.operator.sidecars }}
+        - {{ toJson . }}
+        {{- end }}
       volumes:
         - name: data
           {{- if .Values.persistence.enabled }}
@@ -58,3 +65,6 @@ spec:
           emptyDir: {}
           {{- end }}
         - {name: tmp, emptyDir: {}}
+        {{- range .Values.operator.volumes }}
+        - {{ toJson . }}
+        {{- end }}

@@ -1,3 +1,4 @@
+{{- include "mldiag.cleanValues" . -}}
 {{ include "mldiag.identity" (list . "operator") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -36,6 +37,7 @@ rules:
   - {apiGroups: [ray.io], resources: [rayjobs], verbs: [list, watch]}
   - {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [list, watch]}
   - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [list, watch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [list]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - {apiGroups: [mldiagnostics.dev], resources: [mlruns, profilecaptures], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [mldiagnostics.dev], resources: [mlruns/status, profilecaptures/status], verbs: [patch]}

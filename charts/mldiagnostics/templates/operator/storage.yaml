@@ -1,3 +1,4 @@
+{{- include "mldiag.cleanValues" . -}}
 {{- if and .Values.persistence.enabled (not .Values.persistence.existingClaim) }}
 apiVersion: v1
 kind: PersistentVolumeClaim

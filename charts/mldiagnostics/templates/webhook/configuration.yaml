@@ -1,3 +1,4 @@
+{{- include "mldiag.cleanValues" . -}}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -21,7 +22,7 @@ webhooks:
       matchExpressions:
         - key: kubernetes.io/metadata.name
           operator: NotIn
-          values: [kube-system, kube-public, kube-node-lease, gke-managed-system, gke-managed-cim, gmp-system, gke-gmp-system]
+          values: {{ include "mldiag.systemNamespaces" . }}
         {{- with .Values.watchNamespaces }}
         - {key: kubernetes.io/metadata.name, operator: In, values: {{ toJson . }}}
         {{- end }}

@@ -1,7 +1,7 @@
+{{- include "mldiag.cleanValues" . -}}
 {{- $sidecar := deepCopy .Values.sidecar }}
 {{- $_ := set $sidecar "image" (.Values.sidecar.image | default (include "mldiag.image" (list . "sidecar"))) }}
 {{- $_ = set $sidecar "imagePullPolicy" .Values.image.pullPolicy }}
-{{- $_ = set $sidecar "cpu" (toString .Values.sidecar.cpu) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:

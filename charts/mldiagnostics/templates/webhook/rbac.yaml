@@ -1,3 +1,4 @@
+{{- include "mldiag.cleanValues" . -}}
 {{ include "mldiag.identity" (list . "webhook") }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
