@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import logging
 import time
 from dataclasses import dataclass, field
 
-from mldiag_kube import topology
-from mldiag_kube.client import JOBSET, MLRUN, POD, TRAIN_JOB, Kube, Object, ignoring, labels_of
+from mldiag_kube import kueue, topology
+from mldiag_kube.client import JOBSET, MLRUN, POD, TRAIN_JOB, ApiError, Kube, Object, ignoring, labels_of
 from mldiag_kube.lineage import READABLE, Lineage, Lineages, readable, run_name
 from mldiag_kube.queue import Key, WorkQueue
 from mldiag_operator import events, pods, status
+from mldiag_operator.options import RunOptions
 from mldiag_operator.settings import Settings
 from mldiag_schema import names, workload_options
 from mldiag_schema.records import Host, Run
@@ -23,6 +25,9 @@ from mldiag_server.live import LiveRun
 
 REFRESH_SECONDS = 15  # between writes that only move the step, and looks at a quiet run
 SEARCH_SECONDS = 5  # between searches for pods that the webhook missed
+SETTLE_SECONDS = 60  # after a change of phase, in which Kueue is likely to give a reason for it
+
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -34,8 +39,9 @@ class Memo:
     written: float = 0
     searched: float = 0
     missed: bool = False
-    pod_options: dict[str, str] = field(default_factory=dict)
-    """From its pods' annotations, which override the workload's."""
+    options: RunOptions = field(default_factory=RunOptions)
+    hold: kueue.Hold | None = None
+    settled: float = 0
 
 
 class Runs:
@@ -44,6 +50,8 @@ class Runs:
         self.bodies: dict[Key, Object] = {}
         self._kube, self._hub, self._settings = kube, hub, settings
         self._lineages = Lineages(kube)
+        self._kueue = kueue.Kueue(kube)
+        self._warned: set[str] = set()
         self._memos: dict[Key, Memo] = collections.defaultdict(Memo)
         self._creating = asyncio.Lock()
 
@@ -71,13 +79,27 @@ class Runs:
             # A run that was removed for its age must not come back.
             age = time.time() - status.ended_at(body)
             if deleted or metadata.get("deletionTimestamp") or age > self._recent(86400):
+                self._warned.discard(metadata["uid"])
                 return
             lineage = await self._lineages.of(body, key[0])
-            if lineage.workload is not body or not lineage.managed or await self._recorded_below(body):
+            if lineage.workload is not body:
+                return
+            if not lineage.managed:
+                await self._warn(body, lineage.mislabelled)
+                return
+            if await self._recorded_below(body):
                 return
             await self._create(key, lineage)
         self._memos[key].workload = body
         self.queue.add(key)
+
+    async def _warn(self, workload: Object, complaints: list[str]) -> None:
+        """A workload whose label is mistyped has no run, so the Event is about the workload itself."""
+        if complaints and workload["metadata"]["uid"] not in self._warned:
+            self._warned.add(workload["metadata"]["uid"])
+            await events.post(
+                self._kube, workload, events.Event("Mistyped", " ".join(complaints), warning=True)
+            )
 
     async def _recorded_below(self, workload: Object) -> bool:
         """Whether it is a TrainJob whose JobSet, which has the same name, has a run that goes on."""
@@ -111,7 +133,7 @@ class Runs:
                 await self._create(key, lineage)
         run = await self.live(key)
         host = attempts.observe(run, placement)
-        self._memos[key].pod_options |= Lineage([pod], {}).typed
+        self._memos[key].options.saw_pod(pod, placement)
         if run.record.workload.uid == metadata["uid"]:
             self._memos[key].workload = pod
         if run.unsaved:
@@ -185,7 +207,9 @@ class Runs:
         lingering = any(host.deadline and not host.gone for host in run.hosts.values())
         if run.record.phase.final:
             return REFRESH_SECONDS if lingering else None
-        return SEARCH_SECONDS if lingering or run.record.phase == RunPhase.PENDING else REFRESH_SECONDS
+        unsettled = run.record.phase == RunPhase.SUSPENDED and time.monotonic() < memo.settled
+        soon = lingering or unsettled or run.record.phase == RunPhase.PENDING
+        return SEARCH_SECONDS if soon else REFRESH_SECONDS
 
     async def _follow_workload(self, run: LiveRun, memo: Memo) -> None:
         record, reference = run.record, run.record.workload
@@ -205,15 +229,27 @@ class Runs:
         if exists and (ending or time.monotonic() - memo.searched >= SEARCH_SECONDS):
             memo.searched = time.monotonic()
             await self._find_missed_pods(run)
-        own = Lineage([memo.workload], {}).typed if memo.workload else {}
-        self._set_options(run, own | memo.pod_options)
+        self._set_options(run, await memo.options.read(self._lineages, record.namespace, memo.workload))
         hosts = run.current_hosts()
         phase = status.phase(memo.workload, exists, hosts)
         since = status.since(phase, memo.workload, hosts, time.time())
         if phase.final and since < record.created:  # it all happened while the operator was down
             born = unix(memo.workload["metadata"]["creationTimestamp"]) if memo.workload else since
             record.created = min([born, since, *(each.started for each in record.attempts)])
+        if phase != record.phase:
+            memo.settled = time.monotonic() + SETTLE_SECONDS
         attempts.set_phase(run, phase, since)
+        await self._ask_kueue(run, memo)
+
+    async def _ask_kueue(self, run: LiveRun, memo: Memo) -> None:
+        """It holds some kinds by suspending them, and others by keeping their pods from being scheduled."""
+        record, workload = run.record, memo.workload or {}
+        gated = record.phase == RunPhase.PENDING and kueue.QUEUE_LABEL in labels_of(workload)
+        try:
+            waiting = gated or record.phase == RunPhase.SUSPENDED
+            memo.hold = await self._kueue.hold(workload) if waiting else None
+        except ApiError as error:  # the rest of the status does not depend on it
+            log.warning("cannot ask Kueue about %s/%s: %s", record.namespace, record.name, error)
 
     async def _find_missed_pods(self, run: LiveRun) -> None:
         """Pods that were made while the webhook was down have no label of ours, so no watch shows them."""
@@ -250,7 +286,8 @@ class Runs:
         if (body := self.bodies.get(key)) is None:
             return
         before = MLRunStatus.model_validate(body.get("status") or {})
-        after = status.run_status(run, before, time.time(), self._hub.listening_since)
+        troubles = status.troubles(memo.hold, memo.options.complaints)
+        after = status.run_status(run, before, time.time(), self._hub.listening_since, troubles)
         after.server = self._settings.service
         after.last_capture_id = run.record.last_capture_id
         only_step = before.step is not None and after == before.model_copy(update={"step": after.step})

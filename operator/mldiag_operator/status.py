@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 from mldiag_kube.client import Object, condition
+from mldiag_kube.kueue import Hold
 from mldiag_schema import names
 from mldiag_schema.records import Host
 from mldiag_schema.resources import Condition, IncidentSummary, MLRunStatus, RunHosts, RunPhase
@@ -180,6 +182,17 @@ def healthy(run: LiveRun, now: float) -> Condition:
     return Condition(type="Healthy", status="Unknown", reason="Unknown", message=message)
 
 
+def troubles(hold: Hold | None, complaints: list[str]) -> list[Condition]:
+    """The conditions that a run has only while they are false."""
+    found = []
+    if hold:
+        found.append(Condition(type="Admitted", status="False", reason=hold.reason, message=hold.message))
+    if complaints:
+        message = " ".join(complaints)[:2000]
+        found.append(Condition(type="Configured", status="False", reason="Mistyped", message=message))
+    return found
+
+
 def _latest_incidents(run: LiveRun) -> list[IncidentSummary]:
     return [
         IncidentSummary.model_validate(
@@ -193,9 +206,11 @@ def _latest_incidents(run: LiveRun) -> list[IncidentSummary]:
     ]
 
 
-def run_status(run: LiveRun, before: MLRunStatus, now: float, listening_since: float) -> MLRunStatus:
+def run_status(
+    run: LiveRun, before: MLRunStatus, now: float, listening_since: float, more: Sequence[Condition] = ()
+) -> MLRunStatus:
     record, hosts = run.record, run.current_hosts()
-    conditions = [injected(hosts), reporting(run, hosts, now, listening_since), healthy(run, now)]
+    conditions = [injected(hosts), reporting(run, hosts, now, listening_since), healthy(run, now), *more]
     earlier = {(each.type, each.status): each.last_transition_time for each in before.conditions or []}
     for each in conditions:
         each.last_transition_time = earlier.get((each.type, each.status)) or timestamp(now)

@@ -7,6 +7,7 @@ value, would make kopf write to objects that are not ours.
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import logging
 import threading
 import time
@@ -26,6 +27,7 @@ from mldiag_server.store.database import StoreError
 # A watch is renewed this often, so one that has fallen silent is never trusted for longer.
 WATCH_SECONDS = 30
 LABELLED_ONLY = (POD, JOB)
+DISCOVERY_SECONDS = 3
 
 Handler = Callable[[Object, bool], Awaitable[object]]
 
@@ -55,6 +57,7 @@ class Watches:
             CAPTURE: captures.saw_capture,
         }
         self._handled: dict[str, int] = {}
+        self._delivered: set[Kind] = set()
         self._relist_now = asyncio.Event()
 
     async def _saw_mlrun(self, body: Object, deleted: bool) -> None:
@@ -91,9 +94,23 @@ class Watches:
         loop, stop = asyncio.get_running_loop(), threading.Event()
         threading.Thread(target=self._run_kopf, args=(loop, stop), name="kopf", daemon=True).start()
         try:
-            await asyncio.Future()
+            while True:
+                await asyncio.sleep(DISCOVERY_SECONDS)
+                with contextlib.suppress(ApiError, StoreError):  # the relist meets these too, and logs them
+                    await self._list_unwatched()
         finally:
             stop.set()
+
+    async def _list_unwatched(self) -> None:
+        """kopf can miss a CRD that is installed after it has started, and then never watches that kind.
+
+        So a kind that is served is listed often, until kopf has shown that it watches it.
+        """
+        groups = (await self._kube.request("GET", "/apis"))["groups"]
+        served = {version["groupVersion"] for group in groups for version in group["versions"]}
+        for kind in set(TRAINING_KINDS) - self._delivered:
+            if kind.api_version in served:
+                await self.relist(kind)
 
     def _run_kopf(self, loop: asyncio.AbstractEventLoop, stop: threading.Event) -> None:
         while not stop.is_set():
@@ -135,6 +152,7 @@ class Watches:
         for kind in self._handlers:
 
             async def handle(event: Any, kind: Kind = kind, **_: Any) -> None:
+                self._delivered.add(kind)
                 body = {"apiVersion": kind.api_version, "kind": kind.name, **event["object"]}
                 handling = self._handle(kind, body, event["type"] == "DELETED")
                 await asyncio.wrap_future(asyncio.run_coroutine_threadsafe(handling, loop))

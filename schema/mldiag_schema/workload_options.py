@@ -118,7 +118,7 @@ OPTIONS = {
     "straggler-threshold": Option(_share, _share_or_factor),
     "slowdown-threshold": Option(_share, _share_or_factor),
 }
-_WRITTEN_BY_US = (names.RANK_ANNOTATION, names.RUN_LABEL)
+_WRITTEN_BY_US = (names.RANK_ANNOTATION, names.RUN_LABEL, names.TRAINERS_ANNOTATION)
 
 
 def _letters(text: str) -> str:
@@ -157,7 +157,11 @@ def typed(*annotations: Mapping[str, str]) -> dict[str, str]:
             option = _BY_LETTERS.get(_letters(name)) if prefix.lower() == names.GROUP else None
             own[option if option and option not in own else f"{prefix}/{name}"] = given[key][:MAX_LENGTH]
         found |= own
-    return dict(sorted(found.items(), key=lambda item: (item[0] not in OPTIONS, item[0]))[:MAX_KEPT])
+    return bounded(found)
+
+
+def bounded(options: Mapping[str, str]) -> dict[str, str]:
+    return dict(sorted(options.items(), key=lambda item: (item[0] not in OPTIONS, item[0]))[:MAX_KEPT])
 
 
 def value(options: Mapping[str, str], name: str) -> str | None:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from mldiag_kube.client import JOB, POD, Kind
+from mldiag_kube.client import EVENT, JOB, JOBSET, POD, Kind
 from tests.support.cluster import mldiag
 from tests.support.waiting import eventually
-from tests.support.workloads import IDLE, LABEL, jobset, pod_spec
+from tests.support.workloads import IDLE, LABEL, define, jobset, make, pod_spec
 
 
 @pytest.fixture
@@ -123,3 +123,46 @@ def test_pods_that_fit_no_node_cannot_pull_the_sidecar_or_do_not_connect(team, d
     assert "fits no node: Insufficient cpu. Its sidecar asks for 200m of cpu" in report
     assert "is held up by its sidecar, mldiag/local (ErrImagePull: denied). To run without" in report
     assert "is not connected" in report
+
+
+def warnings(team):
+    return {each["reason"]: each["message"] for each in team.list(EVENT) if each["type"] == "Warning"}
+
+
+def test_kueues_reason_for_holding_a_run_is_a_condition_an_event_and_a_finding(team, doctor):
+    queued = Kind("kueue.x-k8s.io/v1beta2", "Workload")
+    define(team.cluster, queued, "v1beta1")
+    job = team.create(jobset("held", image="elsewhere", spec={"suspend": True}))
+    labels = {"kueue.x-k8s.io/job-uid": job["metadata"]["uid"]}
+    make(team, queued, "jobset-held-1", {"queueName": "tpus"}, labels, job)
+
+    def kueue_says(kind, status, reason, message):
+        conditions = [{"type": kind, "status": status, "reason": reason, "message": message}]
+        team.patch(queued, "jobset-held-1", {"status": {"conditions": conditions}}, "status")
+
+    kueue_says("QuotaReserved", "False", "Inadmissible", "LocalQueue tpus doesn't exist")
+    assert "LocalQueue tpus doesn't exist" in eventually(lambda: warnings(team)["QueueNotFound"])
+    assert team.condition("held", "Admitted")["reason"] == "QueueNotFound"
+    assert "queue problem: Kueue holds it in queue tpus: LocalQueue tpus doesn't exist" in doctor("held")
+
+    kueue_says("Admitted", "True", "Admitted", "The workload is admitted")
+    team.patch(JOBSET, "held", {"spec": {"suspend": False}})
+    conditions = team.wait_phase("held", "Pending")["status"]["conditions"]
+    assert "Admitted" not in {each["type"] for each in conditions}
+
+
+def test_what_is_mistyped_anywhere_is_named_and_the_rest_takes_effect(team, doctor):
+    body = jobset("typed", image="elsewhere", options={"straggler-threshold": "1.5", "hang-timout": "5m"})
+    on_the_job = {"mldiagnostics.dev/gcs_path": "GS://bucket/dir/ ", "mldiagnostics.dev/container": "trian"}
+    body["spec"]["replicatedJobs"][0]["template"]["metadata"] = {"annotations": on_the_job}
+    team.create(body)
+    eventually(lambda: team.api("typed")["gcs_path"] == "gs://bucket/dir")
+    eventually(lambda: "names 'trian'" in team.condition("typed", "Configured")["message"])
+    event = eventually(lambda: warnings(team)["Mistyped"])
+    for told in (event, doctor("typed"), " ".join(team.api("typed")["warnings"])):
+        assert "1.5 is read as 1.5%" in told
+        assert "hang-timout is ignored: write mldiagnostics.dev/hang-timeout" in told
+
+    team.create(jobset("unread", labels={"managed-mldiagnostics-gke": "ture"}, spec={"suspend": True}))
+    (event,) = eventually(lambda: team.list(EVENT, fieldSelector="involvedObject.name=unread"))
+    assert "counts as \"false\": 'ture'" in event["message"]

@@ -6,11 +6,10 @@ import pytest
 
 from mldiag_kube import sidecars
 from mldiag_kube.client import JOB, JOBSET, LEADER_WORKER_SET, MLRUN, POD, RAY_JOB, Kind
-from mldiag_sandbox import jobsets
 from mldiag_sandbox.processes import free_ports
 from mldiag_schema import names
 from tests.support.waiting import eventually
-from tests.support.workloads import IDLE, LABEL, jobset, pod_spec, profiled, replicated_job
+from tests.support.workloads import IDLE, LABEL, define, jobset, make, pod_spec, profiled, replicated_job
 
 STATEFUL_SET, RAY_CLUSTER = Kind("apps/v1", "StatefulSet"), Kind("ray.io/v1", "RayCluster")
 OPT_OUT = {names.MANAGED_LABEL: "false"}
@@ -22,28 +21,8 @@ metrics.record("loss", 1, step=0)
 """
 
 
-def make(team, kind, name, spec=None, labels=None, owner=None):
-    metadata = {"name": name, "labels": labels or {}}
-    if owner:
-        reference = {key: owner[key] for key in ("apiVersion", "kind")} | {"controller": True}
-        metadata["ownerReferences"] = [reference | {key: owner["metadata"][key] for key in ("name", "uid")}]
-    return team.create(
-        {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec or {}}
-    )
-
-
 def job_spec(script="", **pod):
     return {"backoffLimit": 0, "template": {"spec": pod_spec(script, restartPolicy="Never", **pod)}}
-
-
-def define(cluster, kind):
-    """Only its name: the test plays the controller."""
-    group, version = kind.api_version.split("/")
-    spec = jobsets.DEFINITION["spec"] | {"group": group, "names": {"kind": kind.name, "plural": kind.plural}}
-    spec["versions"] = [spec["versions"][0] | {"name": version}]
-    body = {"metadata": {"name": f"{kind.plural}.{group}"}, "spec": spec}
-    cluster.request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", body)
-    eventually(lambda: cluster.request("GET", kind.path()).ok)
 
 
 def attempts_of_points(team, workload):

@@ -2,8 +2,9 @@
 
 import textwrap
 
-from mldiag_sandbox import LOCAL_IMAGE
+from mldiag_sandbox import LOCAL_IMAGE, jobsets
 from mldiag_sandbox.processes import free_ports
+from tests.support.waiting import eventually
 
 LABEL = {"managed-mldiagnostics-gke": "true"}
 
@@ -37,6 +38,29 @@ def jobset(name, script="", labels=LABEL, options=None, spec=None, more_jobs=(),
         "metadata": {"name": name, "labels": dict(labels), "annotations": annotations},
         "spec": {"replicatedJobs": [replicated_job(script=script, **job), *more_jobs], **(spec or {})},
     }
+
+
+def make(team, kind, name, spec=None, labels=None, owner=None, annotations=None):
+    metadata = {"name": name, "labels": labels or {}, "annotations": annotations or {}}
+    if owner:
+        reference = {key: owner[key] for key in ("apiVersion", "kind")} | {"controller": True}
+        metadata["ownerReferences"] = [reference | {key: owner["metadata"][key] for key in ("name", "uid")}]
+    return team.create(
+        {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec or {}}
+    )
+
+
+def define(cluster, kind, *older_versions):
+    """Only its name: the test plays the controller."""
+    group, version = kind.api_version.split("/")
+    spec = jobsets.DEFINITION["spec"] | {"group": group, "names": {"kind": kind.name, "plural": kind.plural}}
+    spec["versions"] = [
+        spec["versions"][0] | {"name": name, "storage": name == version}
+        for name in (version, *older_versions)
+    ]
+    body = {"metadata": {"name": f"{kind.plural}.{group}"}, "spec": spec}
+    cluster.request("POST", "/apis/apiextensions.k8s.io/v1/customresourcedefinitions", body)
+    eventually(lambda: cluster.request("GET", kind.path()).ok)
 
 
 def distributed(hosts):

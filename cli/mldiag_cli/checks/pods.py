@@ -13,8 +13,8 @@ from mldiag_cli.checks import OPT_OUT, Finding, Status, admission
 from mldiag_cli.cluster import ClusterConnection
 from mldiag_kube import sidecars, topology
 from mldiag_kube.client import POD, ApiError, Kube, Object, ignoring, labels_of
-from mldiag_kube.lineage import Lineages
-from mldiag_schema import names
+from mldiag_kube.lineage import TRAINING_KINDS, Lineages, title
+from mldiag_schema import names, workload_options
 from mldiag_schema.records import HostDetail
 
 # Modules and hosts that only Google's own SDK has.
@@ -36,8 +36,6 @@ async def findings(
             detail = await connection.run(run)
             hosts |= {host.uid: host for host in detail.hosts}
             asked.add(run)
-            for warning in detail.warnings:
-                yield Finding("options", Status.PROBLEM, warning)
     alike = collections.defaultdict(list)
     for pod in pods:
         host = hosts.get(pod["metadata"]["uid"])
@@ -84,7 +82,7 @@ async def _examine(
 
 def _opted_out(pod: Object) -> bool:
     """A pod's own "false" is how a helper job is left out on purpose."""
-    return labels_of(pod).get(names.MANAGED_LABEL) == "false"
+    return labels_of(pod).get(names.MANAGED_LABEL, "").lower() in workload_options.OFF
 
 
 def _unschedulable(pod: Object) -> str | None:
@@ -108,13 +106,10 @@ async def why_bare(
     with ignoring(403):
         lineage = await Lineages(kube).of({"apiVersion": "v1", "kind": "Pod", **pod}, namespace)
         if (body := lineage.decided_by) is None:
-            return (
-                f"neither it nor an owner has the label {label}. On a namespace, the label covers only JobSets,"
-                " LeaderWorkerSets and RayJobs."
-            )
+            kinds = ", ".join(f"{kind.name}s" for kind in TRAINING_KINDS)
+            return f"neither it nor an owner has the label {label}. On a namespace, it covers only {kinds}."
         if not lineage.managed:
-            which = f"{body['kind']} {body['metadata'].get('name', 'template')}"
-            return f"{which} opts out, with {names.MANAGED_LABEL}: {json.dumps(labels_of(body)[names.MANAGED_LABEL])}."
+            return f"{title(body)} opts out, with {names.MANAGED_LABEL}: {json.dumps(labels_of(body)[names.MANAGED_LABEL])}."
         if body["kind"] in ("Deployment", "ReplicaSet", "StatefulSet"):
             return f"the label of a {body['kind']} does not count. Put it on the pod template."
         if not verdict.refusal:
@@ -122,7 +117,7 @@ async def why_bare(
     if verdict.refusal:
         return f"a dry run could not show why, since it was refused: {verdict.refusal}"
     cause = "the webhook finds no" if webhook_works else "either the webhook does not answer, or it finds no"
-    return f"{cause} label {label} on it or on its owners, which you may not read."
+    return f"{cause} label {label} on it or on its owners, which you may not read. {' '.join(verdict.warnings)}".strip()
 
 
 async def _log(kube: Kube, pod: Object, container: str, **query: str) -> str:

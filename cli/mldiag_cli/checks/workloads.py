@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import AsyncIterator
 
 from mldiag_cli import Failure
-from mldiag_cli.checks import OPT_OUT, Finding, Status, admission, pods
+from mldiag_cli.checks import OPT_OUT, Finding, Status, admission, pods, runs
 from mldiag_cli.cluster import ClusterConnection
 from mldiag_kube import topology
 from mldiag_kube.client import (
@@ -29,20 +29,29 @@ async def findings(connection: ClusterConnection, name: str, webhook_works: bool
     kube, namespace = connection.kube, connection.namespace
     name = name.rpartition("/")[2]  # as `kubectl get -o name` prints it
     if pod := await kube.get(POD, namespace, name):
-        found = [pod]
+        found, own = [pod], labels_of(pod).get(names.RUN_LABEL)
+        run = await kube.get(MLRUN, namespace, own) if own else None
     else:
-        if run := await kube.get(MLRUN, namespace, name):
-            name = run["spec"]["workload"]["name"]
+        run = await kube.get(MLRUN, namespace, name) or await runs.newest(kube, namespace, name)
+        name = run["spec"]["workload"]["name"] if run else name
         found = await _labelled(kube, POD, namespace, name)
+    subjects = list({topology.role(pod): pod for pod in found}.values())
     if not found:
-        yield await _without_pods(kube, namespace, name)
+        body = await _workload(kube, namespace, name)
+        subjects = [body] if body else []
+        yield await _without_pods(kube, namespace, name, body, run)
+    mistyped = [each for body in subjects for each in await runs.complaints(kube, namespace, body)]
+    for finding in runs.findings(run, mistyped):
+        yield finding
     async for finding in pods.findings(connection, found, webhook_works):
         yield finding
 
 
 async def _labelled(kube: Kube, kind: Kind, namespace: str, name: str) -> list[Object]:
     """By their labels, since `edit` need not include the right to read a JobSet."""
-    selectors = [topology.pod_selector(each, name) for each in ("JobSet", "Job", "LeaderWorkerSet")]
+    selectors = [
+        topology.pod_selector(each, name) for each in ("JobSet", "Job", "LeaderWorkerSet", "PyTorchJob")
+    ]
     with ignoring(400):  # the name cannot be a label's value
         for selector in [*selectors, await _ray_selector(kube, namespace, name)]:
             if selector and (found := [b async for b in kube.each(kind, namespace, labelSelector=selector)]):
@@ -58,19 +67,29 @@ async def _ray_selector(kube: Kube, namespace: str, name: str) -> str | None:
     return None
 
 
-async def _without_pods(kube: Kube, namespace: str, name: str) -> Finding:
+async def _workload(kube: Kube, namespace: str, name: str) -> Object | None:
+    """By choice one of its Jobs, whose template can be tried."""
     if jobs := await _labelled(kube, JOB, namespace, name):
-        return await _job_without_pods(kube, namespace, jobs[0])
+        return jobs[0]
     for kind in (*TRAINING_KINDS, JOB):
         with ignoring(403):
             if body := await kube.get(kind, namespace, name):
-                if kind == JOB:
-                    return await _job_without_pods(kube, namespace, body)
-                message = (
-                    f"{kind.name} {name} has no pods. `kubectl describe {kind.plural} {name}` says more."
-                )
-                return Finding("pods", Status.UNKNOWN, message)
-    raise Failure(f"namespace {namespace} has no pod or workload named {name} that you may see. Check -n")
+                return body
+    return None
+
+
+async def _without_pods(
+    kube: Kube, namespace: str, name: str, body: Object | None, run: Object | None
+) -> Finding:
+    if body and body["kind"] == JOB.name:
+        return await _job_without_pods(kube, namespace, body)
+    if (known := body or (run and run["spec"]["workload"])) is None:
+        raise Failure(f"namespace {namespace} has no pod or workload named {name} that you may see. Check -n")
+    kind, phase = known["kind"], ((run or {}).get("status") or {}).get("phase", "Pending")
+    if phase not in ("Pending", "Running"):
+        return Finding("pods", Status.NOTE, f"{kind} {name} has no pods. Its run is {phase.lower()}.")
+    message = f"{kind} {name} has no pods. `kubectl describe {kind.lower()}s {name}` says more."
+    return Finding("pods", Status.UNKNOWN, message)
 
 
 async def _job_without_pods(kube: Kube, namespace: str, job: Object) -> Finding:

@@ -14,7 +14,9 @@ from mldiag_cli.output import Format
 
 Subject = Annotated[
     str | None,
-    typer.Argument(metavar="[POD_OR_JOBSET]", help="Also a Job, LeaderWorkerSet, RayJob or MLRun."),
+    typer.Argument(
+        metavar="[POD_OR_JOBSET]", help="Also a Job, LeaderWorkerSet, RayJob, TrainJob, PyTorchJob or MLRun."
+    ),
 ]
 
 
