@@ -1,13 +1,15 @@
 """A stand-in for the JobSet controller: Jobs, labels, DNS names, suspension, restarts and the success policy.
 
-It leaves out start-up order, exclusive placement and failure policy rules.
+It leaves out start-up order, exclusive placement and the agent that restarts pods in place.
 """
 
 from __future__ import annotations
 
 import asyncio
 import copy
+import re
 import time
+from collections.abc import Mapping
 
 from mldiag_kube.client import (
     JOB,
@@ -67,11 +69,13 @@ def service_of(jobset: Object) -> Object:
     return {"metadata": _owned(jobset, name), "spec": spec}
 
 
-def jobs_of(jobset: Object, restarts: int) -> dict[str, Object]:
+def jobs_of(jobset: Object, restarts: int, alone: Mapping[str, int] | None = None) -> dict[str, Object]:
+    """`alone` counts, by a Job's name, the restarts that it has had besides those of the whole JobSet."""
     metadata, replicated_jobs = jobset["metadata"], jobset["spec"]["replicatedJobs"]
     jobs: dict[str, Object] = {}
     for replicated in replicated_jobs:
         for index in range(replicated.get("replicas", 1)):
+            name = f"{metadata['name']}-{replicated['name']}-{index}"
             identity = {
                 "jobset-name": metadata["name"],
                 "jobset-uid": metadata["uid"],
@@ -81,6 +85,7 @@ def jobs_of(jobset: Object, restarts: int) -> dict[str, Object]:
                 "job-index": index,
                 "job-global-index": len(jobs),
                 "restart-attempt": restarts,
+                "job-restart-attempt": restarts + (alone or {}).get(name, 0),
             }
             marks = {PREFIX + key: str(value) for key, value in identity.items()}
             job = copy.deepcopy(replicated["template"])
@@ -89,7 +94,6 @@ def jobs_of(jobset: Object, restarts: int) -> dict[str, Object]:
                     "labels": labels_of(part) | marks,
                     "annotations": annotations_of(part) | marks,
                 }
-            name = f"{metadata['name']}-{replicated['name']}-{index}"
             job["metadata"] |= _owned(jobset, name)
             job["spec"] = {
                 "completionMode": "Indexed",
@@ -114,6 +118,50 @@ def _succeeded(jobset: Object, wanted: dict[str, Object], jobs: dict[str, Object
     ]
     done = [bool(condition(jobs.get(name, {}), "Complete")) for name in counted]
     return any(done) if policy.get("operator") == "Any" else all(done)
+
+
+def _action(jobset: Object, failed: Object) -> str:
+    """That of the first rule that matches the Job's failure."""
+    failure, role = condition(failed, "Failed") or {}, labels_of(failed)[f"{PREFIX}replicatedjob-name"]
+    for rule in (jobset["spec"].get("failurePolicy") or {}).get("rules") or []:
+        patterns = rule.get("onJobFailureMessagePatterns") or [""]
+        if (
+            role in (rule.get("targetReplicatedJobs") or [role])
+            and failure.get("reason") in (rule.get("onJobFailureReasons") or [failure.get("reason")])
+            and any(re.search(pattern, failure.get("message", "")) for pattern in patterns)
+        ):
+            return str(rule["action"])
+    return "RestartJobSet"
+
+
+def _after_failure(jobset: Object, status: Object, failed: Object) -> Object:
+    action, limit = _action(jobset, failed), (jobset["spec"].get("failurePolicy") or {}).get("maxRestarts", 0)
+    counted = status.get("restartsCountTowardsMax", 0) + (not action.endswith("AndIgnoreMaxRestarts"))
+    if action == "FailJobSet" or counted > limit:
+        return _with_condition(status, "Failed", True, "FailedJobs") | {"terminalState": "Failed"}
+    status = status | {"restartsCountTowardsMax": counted}
+    if action.startswith("RestartJobSet"):
+        return status | {"restarts": status["restarts"] + 1}
+    name, alone = failed["metadata"]["name"], _restarts_alone(jobset, status)
+    alone[name] = alone.get(name, 0) + 1
+    counts = {
+        job["name"]: [
+            alone.get(f"{jobset['metadata']['name']}-{job['name']}-{index}", 0)
+            for index in range(job.get("replicas", 1))
+        ]
+        for job in jobset["spec"]["replicatedJobs"]
+    }
+    return status | {
+        "replicatedJobsStatus": [{"name": role, "jobRestarts": own} for role, own in counts.items()]
+    }
+
+
+def _restarts_alone(jobset: Object, status: Object) -> dict[str, int]:
+    return {
+        f"{jobset['metadata']['name']}-{role['name']}-{index}": count
+        for role in status.get("replicatedJobsStatus") or []
+        for index, count in enumerate(role.get("jobRestarts") or [])
+    }
 
 
 def _with_condition(status: Object, kind: str, holds: bool, reason: str) -> Object:
@@ -156,9 +204,10 @@ class JobSetController:
         status: Object = {"restarts": 0, **(jobset.get("status") or {})}
         listed = [job async for job in kube.each(JOB, namespace, labelSelector=f"{PREFIX}jobset-name={name}")]
         ended = condition(jobset, "Completed", "Failed")
-        jobs = {}
+        jobs, alone = {}, _restarts_alone(jobset, status)
         for job in (job for job in listed if (controller(job) or {}).get("uid") == jobset["metadata"]["uid"]):
-            outdated = labels_of(job)[f"{PREFIX}restart-attempt"] != str(status["restarts"])
+            restarts = status["restarts"] + alone.get(job["metadata"]["name"], 0)
+            outdated = labels_of(job)[f"{PREFIX}job-restart-attempt"] != str(restarts)
             if not (outdated or (ended and not condition(job, "Complete", "Failed"))):
                 jobs[job["metadata"]["name"]] = job
             elif not job["metadata"].get("deletionTimestamp"):
@@ -176,11 +225,10 @@ class JobSetController:
 
     async def _steer(self, jobset: Object, status: Object, jobs: dict[str, Object]) -> Object:
         spec, namespace = jobset["spec"], jobset["metadata"]["namespace"]
-        wanted, suspend = jobs_of(jobset, status["restarts"]), bool(spec.get("suspend"))
-        if any(condition(job, "Failed") for job in jobs.values()):
-            if status["restarts"] < (spec.get("failurePolicy") or {}).get("maxRestarts", 0):
-                return status | {"restarts": status["restarts"] + 1}
-            return _with_condition(status, "Failed", True, "FailedJobs") | {"terminalState": "Failed"}
+        wanted = jobs_of(jobset, status["restarts"], _restarts_alone(jobset, status))
+        suspend = bool(spec.get("suspend"))
+        if failed := next((job for job in jobs.values() if condition(job, "Failed")), None):
+            return _after_failure(jobset, status, failed)
         if _succeeded(jobset, wanted, jobs):
             return _with_condition(status, "Completed", True, "AllJobsCompleted") | {
                 "terminalState": "Completed"

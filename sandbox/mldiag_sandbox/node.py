@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from mldiag_kube.client import MERGE_PATCH, POD, ApiError, Kind, Kube, Object, ignoring
+from mldiag_kube.client import MERGE_PATCH, POD, ApiError, Kind, Kube, Object, annotations_of, ignoring
 from mldiag_kube.queue import Key, WorkQueue
 from mldiag_sandbox import LOCAL_IMAGE
 from mldiag_sandbox.pod_files import Missing, PodFiles, expand
@@ -21,6 +21,10 @@ from mldiag_schema.times import timestamp
 NODE = "sandbox"
 START_SECONDS = 0.3  # a kubelet is never quicker from one container to the next
 TOKEN_SECONDS = 1800
+# This API server is too old to accept a container's rule with the action RestartAllContainers, so a pod
+# with this annotation gets that action for every failing exit.
+RESTART_ALL = "sandbox.mldiagnostics.dev/restart-all-containers"
+WIPED = {"terminated": {"exitCode": 137, "reason": "RestartingAllContainers"}}
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +55,7 @@ class PodRunner:
         self._deleted = asyncio.Event()
         self._grace: float = pod["spec"].get("terminationGracePeriodSeconds", 30)
         self._stopping = False
+        self._restarting = False
         self.task = asyncio.create_task(self._run())
 
     def delete(self, grace: float) -> None:
@@ -111,8 +116,22 @@ class PodRunner:
                 await asyncio.sleep(0.5)
 
     async def _work(self, sidecars: dict[str, asyncio.Task[int]]) -> bool:
-        spec = self._pod["spec"]
         await self._prepare()
+        while True:
+            succeeded = await self._run_containers(sidecars)
+            if self._stopping or not self._restarting:
+                return succeeded
+            await asyncio.gather(*sidecars.values())
+            # As with a kubelet, nothing is left of how the containers ended. Volumes stay as they are.
+            for status in self._statuses.values():
+                status |= {"state": {"waiting": {"reason": "RestartingAllContainers"}}, "lastState": WIPED}
+                status["restartCount"] += 1
+            self._node.report(self)
+            await asyncio.sleep(1)
+            self._restarting = False
+
+    async def _run_containers(self, sidecars: dict[str, asyncio.Task[int]]) -> bool:
+        spec = self._pod["spec"]
         for container in spec.get("initContainers") or []:
             if container.get("restartPolicy") == "Always":
                 sidecars[container["name"]] = asyncio.create_task(self._keep(container, "Always"))
@@ -147,6 +166,12 @@ class PodRunner:
                 "startedAt": started,
                 "finishedAt": timestamp(),
             }
+            if code and self._restarts_all(container):
+                self._restarting = True
+                await asyncio.gather(*(child.stop(0) for child in self._children.values()))
+            if self._restarting:
+                status |= {"ready": False, "started": False}
+                break
             status |= {"state": {"terminated": ended}, "ready": False, "started": False}
             self._node.report(self)
             if self._stopping or policy == "Never" or (policy == "OnFailure" and code == 0):
@@ -156,6 +181,10 @@ class PodRunner:
                 break
             delay = min(2 * delay, 10)
         return code
+
+    def _restarts_all(self, container: Object) -> bool:
+        wanted = RESTART_ALL in annotations_of(self._pod) and container in self._pod["spec"]["containers"]
+        return wanted and not (self._stopping or self._restarting)
 
     async def _start(self, container: Object) -> Child:
         variables, relocate = await self._files.variables(container), self._files.relocator(container)
