@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from mldiag_kube.client import EVENT, ApiError, Kube, Object
-from mldiag_schema.resources import MLRunStatus, RunPhase
+from mldiag_schema.resources import IncidentSummary, MLRunStatus, RunPhase
 from mldiag_schema.times import timestamp
 
 log = logging.getLogger(__name__)
@@ -29,13 +29,29 @@ def between(before: MLRunStatus, after: MLRunStatus) -> Iterator[Event]:
     for each in after.conditions or []:
         if each.status == "False" and each.reason not in reasons | kinds:
             yield Event(each.reason, each.message, warning=True)
-    known = {(incident.kind, incident.started): incident for incident in before.incidents or []}
     for incident in after.incidents or []:
-        earlier = known.get((incident.kind, incident.started))
-        if earlier is None:
-            yield Event(incident.kind, incident.summary, warning=True)
-        elif incident.resolved and not earlier.resolved:
-            yield Event(f"{incident.kind}Resolved", f"This is over: {incident.summary}")
+        earlier = next((each for each in before.incidents or [] if _same(each, incident)), None)
+        yield from _of_incident(earlier, incident)
+
+
+def _same(earlier: IncidentSummary, incident: IncidentSummary) -> bool:
+    """Its kind and start may be refined, but a status that an older operator wrote has nothing else."""
+    if earlier.number is None:
+        return (earlier.kind, earlier.started) == (incident.kind, incident.started)
+    return earlier.number == incident.number
+
+
+def _of_incident(earlier: IncidentSummary | None, incident: IncidentSummary) -> Iterator[Event]:
+    was_over = bool(earlier and earlier.resolved)
+    repeated = (incident.count or 1) > ((earlier and earlier.count) or 1)
+    reopened = was_over and not (incident.resolved or repeated)
+    if earlier is None or earlier.kind != incident.kind or reopened:
+        yield Event(incident.kind, incident.summary, warning=True)
+    if repeated:
+        message = f"This has now happened {incident.count} times: {incident.summary}"
+        yield Event(f"{incident.kind}Repeated", message, warning=True)
+    if incident.resolved and (repeated or not was_over):
+        yield Event(f"{incident.kind}Resolved", f"This is over: {incident.summary}")
 
 
 async def post(kube: Kube, subject: Object, event: Event) -> None:

@@ -8,17 +8,60 @@ from mldiag_schema import names
 from mldiag_schema.records import Exit, Placement
 from mldiag_schema.times import unix
 
+# While the kubelet restarts a whole pod in place, one of these is the pod's condition, and the reason
+# of each container that it kills for that.
+RESTARTING_ALL = ("RestartingAllContainers", "AllContainersRestarting")
+KILLED = 137
+
+
+def _starts(container: Object) -> list[float | None]:
+    """When its latest life began, and the one before it."""
+    details: list[Object] = [
+        next(iter((container.get(which) or {}).values()), {}) for which in ("state", "lastState")
+    ]
+    starts = [unix(each["startedAt"]) if each.get("startedAt") else None for each in details]
+    # While it waits to run again, its latest life is already in `lastState`.
+    return starts[1:] if "waiting" in (container.get("state") or {}) else starts
+
+
+def _restarts(containers: list[Object]) -> list[float]:
+    """The times by which all of these containers had begun another life."""
+    lives = [_starts(container)[: container.get("restartCount", 0)] for container in containers]
+    rounds = (list(filter(None, starts)) for starts in zip(*lives, strict=False))
+    return sorted(min(starts) for starts in rounds if len(starts) == len(containers))
+
+
+def _exits(pod: Object, containers: list[Object]) -> list[Exit]:
+    # The container that fails first may be restarted, and then killed: its own code is in `lastState`.
+    exits = [
+        Exit(
+            container=container["name"],
+            code=ended["exitCode"],
+            reason=ended.get("reason", ""),
+            time=ended["finishedAt"],
+            started=ended.get("startedAt"),
+        )
+        for container in containers
+        for which in ("lastState", "state")
+        if (ended := (container.get(which) or {}).get("terminated")) and ended.get("finishedAt")
+    ]
+    since = (condition(pod, *RESTARTING_ALL) or {}).get("lastTransitionTime")
+
+    def by_the_restart(each: Exit) -> bool:
+        killed = each.code == KILLED and each.reason != "OOMKilled"
+        return each.reason in RESTARTING_ALL or bool(killed and since and each.time >= unix(since))
+
+    return [each for each in exits if not by_the_restart(each)]
+
 
 def placement(pod: Object, gone: bool = False) -> Placement:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status") or {}
     containers = status.get("containerStatuses") or []
-    # The container that fails first may be restarted, and then killed: its own code is in `lastState`.
-    states = [(c["name"], c.get(which) or {}) for c in containers for which in ("lastState", "state")]
-    starts = [detail.get("startedAt") for _, state in states for detail in state.values()]
-    exits = [
-        Exit(container=name, code=ended["exitCode"], reason=ended.get("reason", ""), time=ended["finishedAt"])
-        for name, state in states
-        if (ended := state.get("terminated")) and ended.get("finishedAt")
+    starts = [start for container in containers for start in _starts(container) if start]
+    trainers = [
+        container["name"]
+        for container in spec["containers"]
+        if any(variable["name"] == "MLDIAG_DIR" for variable in container.get("env") or [])
     ]
     deadline = unix(metadata["deletionTimestamp"]) if metadata.get("deletionTimestamp") else None
     disruption = condition(pod, "DisruptionTarget")
@@ -30,17 +73,20 @@ def placement(pod: Object, gone: bool = False) -> Placement:
         role=topology.role(pod),
         slot=topology.slot(pod),
         generation=topology.generation(pod),
+        job_restarts=topology.number(pod, f"{topology.JOBSET}job-restart-attempt") or 0,
+        trainers=trainers,
+        restarts=_restarts([each for each in containers if not trainers or each["name"] in trainers]),
         rank=rank,
         accelerator=topology.has_accelerator(spec),
         created=metadata["creationTimestamp"],
-        started=min(filter(None, starts), default=None),
+        started=min(starts, default=None),
         phase=status["phase"] if status.get("phase") in ("Running", "Succeeded", "Failed") else "Pending",
         terminating=deadline and deadline - metadata.get("deletionGracePeriodSeconds", 0),
         deadline=deadline,
         gone=gone,
         injected=sidecars.of(pod) is not None,
         problem=sidecars.problem(pod),
-        exits=exits,
+        exits=_exits(pod, containers),
         disruption=disruption
         and f"{disruption.get('reason', 'Disrupted')}: {disruption.get('message', '')}"[:500],
         disrupted=disruption and disruption.get("lastTransitionTime"),

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from mldiag_schema import wire
 from mldiag_schema.resources import (
@@ -38,6 +38,10 @@ class Attempt(Record):
     last_progress: Time | None = None
     baselines: dict[str, float] = Field(default_factory=dict)
     """Its usual step time and duty cycle."""
+    unseen: bool = False
+    """None of its pods was seen, so it is only known to lie somewhere before `ended`."""
+    awaits_evidence: bool = False
+    """What its hosts say of its failures may still be on its way."""
 
 
 class RunSummary(Record):
@@ -91,6 +95,8 @@ class Exit(Record):
     code: int
     reason: str = ""
     time: Time
+    started: Time | None = None
+    """When this life of the container began."""
 
 
 class Placement(Record):
@@ -102,8 +108,14 @@ class Placement(Record):
     role: str = ""
     """Hosts of one role run the same program, such as the pods of a replicated job."""
     slot: str | None = None
-    """Its place in the workload. A host that takes another's slot begins a new attempt."""
+    """Its place in the workload. A host that takes another's slot is that host's next life."""
     generation: int = 0
+    job_restarts: int = 0
+    """How often the part of the workload that it belongs to has been made again after a failure."""
+    trainers: list[str] = Field(default_factory=list)
+    """The containers that can report to the sidecar. Empty: not known, so any."""
+    restarts: list[Time] = Field(default_factory=list)
+    """When those containers began to run again, in order."""
     rank: int | None = None
     accelerator: bool = False
     created: Time
@@ -125,6 +137,14 @@ class Placement(Record):
     @property
     def ended(self) -> bool:
         return self.gone or self.phase in ("Succeeded", "Failed")
+
+    @property
+    def vanished(self) -> bool:
+        """It is gone, and nothing was seen of its end, although it was being watched."""
+        return self.injected and self.gone and not self.terminating and self.phase in ("Pending", "Running")
+
+    def trains_in(self, container: str) -> bool:
+        return not self.trainers or container in self.trainers
 
 
 class Host(Placement):
@@ -210,6 +230,7 @@ class HostDetail(Host):
 
 
 IncidentKind = Literal["Hang", "Straggler", "Slowdown", "Crash", "OutOfMemory", "Preemption", "NonFiniteLoss"]
+FAILURES = ("Crash", "OutOfMemory", "Preemption")
 
 
 class Culprit(Record):
@@ -222,6 +243,15 @@ class Culprit(Record):
     """Innermost first."""
 
 
+class Raised(Record):
+    """An exception, or a fatal signal."""
+
+    type: str
+    message: str
+    traceback: str | None = None
+    """As Python prints it. Unset: the SDK sent none."""
+
+
 class Finding(Record):
     kind: IncidentKind
     started: Time
@@ -230,6 +260,25 @@ class Finding(Record):
     culprits: list[Culprit] = Field(default_factory=list)
     """The likeliest first. Empty where the evidence names nobody."""
     evidence: list[str] = Field(default_factory=list)
+    exception: Raised | None = None
+    """The first culprit's."""
+
+
+class Occurrence(Record):
+    """One time that a failure happened."""
+
+    attempt: int
+    started: Time
+    resolved: Time | None = None
+    """When the job was training again."""
+    host: int | None = None
+    """The number of the host that failed first."""
+    source: str | None = None
+    """The process or exit that showed it, by which it is known again as more evidence arrives."""
+    marks: list[str] = Field(default_factory=list)
+    """A later failure that shares one of these is the same failure again."""
+    hidden: bool = False
+    """Its container exited with code 0 all the same."""
 
 
 class Incident(Finding):
@@ -239,6 +288,18 @@ class Incident(Finding):
     resolved: Time | None = None
     capture: str | None = None
     """The session that was taken automatically."""
+    count: int = 1
+    occurrences: list[Occurrence] = Field(default_factory=list)
+    """Each time that a failure happened, in order. Other kinds of incident have none."""
+
+    @model_validator(mode="after")
+    def _list_the_only_occurrence(self) -> Incident:
+        """A failure that was stored without the list happened once."""
+        if self.kind in FAILURES and not self.occurrences:
+            self.occurrences = [
+                Occurrence(attempt=self.attempt, started=self.started, resolved=self.resolved)
+            ]
+        return self
 
 
 class Goodput(Record):
@@ -252,7 +313,7 @@ class Goodput(Record):
     repeated: float = 0
     """Spent on steps that a restart lost."""
     unmeasured: float = 0
-    """Spent in attempts that recorded no progress."""
+    """Spent in attempts that recorded no progress, or in pods that went while the operator was away."""
     repeated_steps: int = 0
 
 

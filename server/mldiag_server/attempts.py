@@ -1,27 +1,43 @@
-"""Sorts hosts into attempts. Each restart or resumption begins a new one."""
+"""Sorts hosts into attempts. An attempt is a start of the whole job.
+
+One begins when the workload counts a restart, when it is resumed, and when every training host has begun
+a new life at about the same time. One host's new life, while its peers go on, begins none.
+"""
 
 from __future__ import annotations
 
 import math
 
-from mldiag_schema.records import Attempt, Host, Placement, Process
+from mldiag_schema.records import Attempt, Host, Placement
 from mldiag_schema.resources import RunPhase
+from mldiag_server import lives
+from mldiag_server.ingest import steps
 from mldiag_server.live import LiveRun
 
-MAX_EXITS = 8
+MAX_RESTARTS = 16
+MAX_EXITS = 64  # more than of restarts, so that each life that is kept has its exit
+MAX_UNSEEN = 100  # the workload's count of restarts is a label, and anyone can write a large one
+# Hosts that restart together can be minutes apart: JAX lets a process go only after its peers' time-outs.
+TOGETHER_SECONDS = 360
+RUN_AHEAD_SECONDS = 10  # for which a host may still record steps after a peer has gone
 
 
 def observe(run: LiveRun, placement: Placement) -> Host:
-    """Adds a host, or updates it. What it once showed of its failures is kept."""
+    """Adds a host, or updates it. What it once showed of its failures and restarts is kept."""
     known = run.by_uid.get(placement.uid)
     if known is None:
         attempt = _attempt_of_new(run, placement)
-        host = Host(**dict(placement), number=len(run.hosts), attempt=attempt, joined=placement.created)
+        host = Host(
+            **dict(placement), number=len(run.hosts), attempt=attempt.number, joined=placement.created
+        )
+        if attempt.unseen or host.created < attempt.started:
+            _backdate(run, attempt, host.created)
         run.touch(host)
         return host
-    exits = known.exits + [each for each in placement.exits if each not in known.exits]
+    exits = {(each.container, each.time, each.code): each for each in known.exits + placement.exits}
     facts = dict(placement) | {
-        "exits": exits if len(exits) <= MAX_EXITS else [exits[0], *exits[1 - MAX_EXITS :]],
+        "exits": sorted(exits.values(), key=lambda each: each.time)[-MAX_EXITS:],
+        "restarts": sorted({*known.restarts, *placement.restarts})[-MAX_RESTARTS:],
         "gone": known.gone or placement.gone,
         **{
             kept: getattr(known, kept)
@@ -36,71 +52,174 @@ def observe(run: LiveRun, placement: Placement) -> Host:
     return known
 
 
-def attempt_of_process(run: LiveRun, host: Host, process: Process) -> int:
-    """A container that is restarted in place keeps its pod, and shows itself by a new process.
-
-    This is asked with each batch, since the process may be heard of before the exit is. JobSet lets
-    a failed container restart once more as it deletes the pod, which does not count.
-    """
-    started = process.state.started
-    after_failure = any(each.code and host.joined <= each.time <= started for each in host.exits)
-    if after_failure and not (process.state.forked or host.terminating or host.ended):
-        # An exit's time is rounded down to the second, so the process that died may seem to follow it.
-        earlier = [each for each in run.processes[host.number].values() if each.state.started < started]
-        if earlier and all(each.state.ended for each in earlier):
-            latest = run.record.attempts[-1].number
-            host.attempt = _begin(run, host.generation, started) if host.attempt == latest else latest
-            host.joined = started
-            run.touch(host)
-    return host.attempt if started >= host.joined else process.attempt
+def attempt_at(run: LiveRun, host: Host, start: float) -> int:
+    """The attempt of a process, or of a life of the host, that began then."""
+    # Older releases stored when the first process of a life began, which is a little after the life did.
+    joined = max((each for each in host.restarts if each <= host.joined), default=host.joined)
+    if start >= joined or joined <= host.created:
+        return host.attempt
+    earlier = run.record.attempts[: host.attempt]
+    return max((each.number for each in earlier if each.started <= max(start, host.created)), default=0)
 
 
-def set_phase(run: LiveRun, phase: RunPhase, now: float) -> None:
+def attempt_of_failure(run: LiveRun, host: Host, born: float, time: float) -> int:
+    """That of the life that failed, unless it had lived on into later attempts, as a helper does."""
+    own = run.record.attempts[attempt_at(run, host, born)]
+    time = min(time, host.terminating or time)
+    if own.ended is None or time <= own.ended + TOGETHER_SECONDS:
+        return own.number
+    later = run.record.attempts[own.number :]
+    return max(
+        each.number
+        for each in later
+        if each is own or (each.generation == own.generation and each.started <= time)
+    )
+
+
+def set_phase(run: LiveRun, phase: RunPhase, when: float) -> None:
     record = run.record
     if phase == record.phase or record.phase.final:
         return
+    if phase == RunPhase.FAILED and not record.attempts and when < run.loaded:
+        _begin(run, 0, when).unseen = True  # it ran and failed while the operator was away
     record.phase = phase
     if phase.final:
-        record.finished = now
+        record.finished = when
     if record.attempts and (phase.final or phase == RunPhase.SUSPENDED):
-        record.attempts[-1].ended = record.attempts[-1].ended or now
+        latest = record.attempts[-1]
+        latest.ended, latest.awaits_evidence = latest.ended or when, True
+        follow_restarts(run, when)
     run.touch(record)
 
 
-def _attempt_of_new(run: LiveRun, new: Placement) -> int:
+def count_restarts(run: LiveRun, generation: int, by: float) -> None:
+    """The workload had been restarted this often by then. Attempts of which no pod was seen are added."""
     attempts = run.record.attempts
-    if not attempts or new.generation > attempts[-1].generation:
-        return _begin(run, new.generation, new.created)
+    following = attempts[-1].generation + 1 if attempts else 0
+    for missed in range(max(following, generation + 1 - MAX_UNSEEN), generation + 1):
+        _begin(run, missed, by).unseen = True
+
+
+def follow_restarts(run: LiveRun, now: float) -> bool:
+    """Begins an attempt where all training hosts have begun a new life. Returns whether it did."""
+    began = False
+    while run.record.attempts and (restart := _whole_restart(run)):
+        last = max(start for start, _ in restart)
+        completed = run.record.phase == RunPhase.COMPLETED
+        if not completed and any(lives.doomed(host, start) for start, host in restart):
+            break
+        if now < last + lives.VERDICT_SECONDS and run.record.attempts[-1].ended is None:
+            break
+        _move_to_new_attempt(run, restart)
+        began = True
+    return began
+
+
+def _whole_restart(run: LiveRun) -> list[tuple[float, Host]] | None:
+    """For each training place, the life with which the job as a whole began again."""
+    hosts = [host for host in run.hosts.values() if host.attempt == run.record.attempt]
+    places = [
+        [
+            (start, host)
+            for start, host in lives.starts(place)
+            if start > place[0].joined or host is not place[0]
+        ]
+        for place in _training_places(run, hosts)
+    ]
+    if not (places and all(places)):
+        return None
+    for first in sorted({start for place in places for start, _ in place}):
+        restart = []
+        for place in places:
+            life = next((each for each in place if each[0] >= first), None)
+            if life is None or life[0] > first + TOGETHER_SECONDS:
+                break
+            restart.append(life)
+        else:
+            if not _trained_meanwhile(run, hosts, first, restart):
+                return restart
+    return None
+
+
+def _training_places(run: LiveRun, hosts: list[Host]) -> list[list[Host]]:
+    places = lives.places(hosts)
+    if len(places) == len(hosts) and not any(host.restarts for host in hosts):  # the quick test first
+        return []
+    roles = run.training_roles(hosts)
+    return [place for place in places if place[0].role in roles]
+
+
+def _trained_meanwhile(
+    run: LiveRun, hosts: list[Host], first: float, restart: list[tuple[float, Host]]
+) -> bool:
+    """If an old life went on training after the first new one began, the job itself never stopped."""
+    last = max(start for start, _ in restart)
+    return last > first + RUN_AHEAD_SECONDS and any(
+        process.state.started < first and (process.pulse.advanced or 0) > first + RUN_AHEAD_SECONDS
+        for host in hosts
+        for process in run.programs_of(host)
+        if process.pulse and host.role == restart[0][1].role
+    )
+
+
+def _move_to_new_attempt(run: LiveRun, restart: list[tuple[float, Host]]) -> None:
+    old = run.record.attempts[-1]
+    new = _begin(run, old.generation, min(start for start, _ in restart))
+    joined = {host.number: start for start, host in restart}
+    hosts = [host for host in run.hosts.values() if host.attempt == old.number]
+    for host in hosts:
+        if host.number in joined or host.created >= new.started:
+            host.attempt, host.joined = new.number, joined.get(host.number, host.created)
+            run.touch(host)
+    # What the new lives have reported so far was put down to the old attempt.
+    old.first_step = old.last_step = old.first_progress = old.last_progress = None
+    processes = [process for host in hosts for process in run.processes.get(host.number, {}).values()]
+    for process in sorted(processes, key=lambda process: process.state.started):
+        if process.attempt == old.number:
+            process.attempt = attempt_at(run, run.hosts[process.host], process.state.started)
+            run.touch(process)
+            if process.pulse:
+                steps.note(run, process, process.pulse, run.signs.hosts[process.host].skew)
+
+
+def _attempt_of_new(run: LiveRun, new: Placement) -> Attempt:
+    attempts = run.record.attempts
+    count_restarts(run, new.generation, new.created)
     latest = attempts[-1]
     if new.generation < latest.generation or (
         new.created < latest.started and (new.terminating or new.ended)
     ):
-        earlier = (a.number for a in attempts if a.generation <= new.generation and a.started <= new.created)
-        return max(earlier, default=0)
+        own = [each for each in attempts if each.generation == new.generation] or attempts[:1]
+        return next((each for each in reversed(own) if each.started <= new.created), own[0])
     resumed = latest.ended is not None and not (run.record.phase.final or new.terminating)
-    if (resumed and new.created >= math.floor(latest.ended or 0)) or _replaces_a_trainer(
-        run, new, latest.number
-    ):
+    if resumed and new.created >= math.floor(latest.ended or 0):
         return _begin(run, new.generation, new.created)
-    return latest.number
+    return latest
 
 
-def _replaces_a_trainer(run: LiveRun, new: Placement, attempt: int) -> bool:
-    if (attempt, new.slot) not in run.by_slot:
-        return False
-    hosts = [host for host in run.hosts.values() if host.attempt == attempt]
-    if new.slot is None:  # without slots, only a role that has failed as a whole has been replaced
-        peers = [host for host in hosts if host.role == new.role]
-        if not (all(peer.ended for peer in peers) and any(peer.phase == "Failed" for peer in peers)):
-            return False
-    return new.role in run.training_roles(hosts)
+def _backdate(run: LiveRun, attempt: Attempt, started: float) -> None:
+    """After an outage pods are seen in any order, so a later one may show that its attempt began earlier."""
+    attempt.started, attempt.unseen = min(attempt.started, started), False
+    for earlier in reversed(run.record.attempts[: attempt.number]):
+        earlier.ended = max(min(earlier.ended or started, started), 0 if earlier.unseen else earlier.started)
+        if not earlier.unseen:
+            break
+        earlier.started = min(earlier.started, started)
+    run.touch(run.record)
 
 
-def _begin(run: LiveRun, generation: int, started: float) -> int:
+def _begin(run: LiveRun, generation: int, started: float) -> Attempt:
+    """An attempt may come to light after its end, and then takes that end over from the one before it."""
     record = run.record
-    if record.attempts:
-        record.attempts[-1].ended = record.attempts[-1].ended or started
-    record.attempt = len(record.attempts)
-    record.attempts.append(Attempt(number=record.attempt, generation=generation, started=started))
+    attempt = Attempt(
+        number=len(record.attempts), generation=generation, started=started, awaits_evidence=True
+    )
+    attempt.ended = record.finished
+    for before in record.attempts[-1:]:
+        if before.ended and before.ended > started + 1:
+            attempt.ended = before.ended
+        before.ended, before.awaits_evidence = min(before.ended or started, started), True
+    record.attempt = attempt.number
+    record.attempts.append(attempt)
     run.touch(record)
-    return record.attempt
+    return attempt

@@ -10,7 +10,7 @@ from functools import partial
 from operator import attrgetter
 
 from mldiag_schema.records import Run
-from mldiag_server import captures
+from mldiag_server import attempts, captures
 from mldiag_server.diagnosis import incidents
 from mldiag_server.live import LiveRun
 from mldiag_server.store import documents, samples
@@ -108,7 +108,8 @@ class Hub:
 
     async def tick(self, run: LiveRun, now: float) -> None:
         expired = captures.expire(run, now, self.listening_since)
-        if incidents.update(run, now, partial(self._blamed, run.record.namespace)) or expired:
+        restarted = attempts.follow_restarts(run, now)
+        if incidents.update(run, now, partial(self._blamed, run.record.namespace)) or expired or restarted:
             self.on_change(run)
         await self.save(run)
         idle = time.monotonic() - self._used.get(run.record.uid, 0) > IDLE_SECONDS

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import time
 from collections.abc import Iterable
 from typing import Protocol
 
 from mldiag_schema import records, wire
 from mldiag_schema.records import Host, HostProfile, Process, Record, Session
+from mldiag_server import lives
 from mldiag_server.diagnosis.signs import Signs
 
 STUCK_AFTER = 10  # seconds past a pod's deadline for stopping
@@ -37,7 +39,6 @@ class LiveRun:
         self.layouts: dict[LayoutKey, records.Layout] = {}
         self.hosts: dict[int, Host] = {}
         self.by_uid: dict[str, Host] = {}
-        self.by_slot: dict[tuple[int, str | None], Host] = {}
         self.processes: dict[int, dict[str, Process]] = collections.defaultdict(dict)
         self.process_count = 0
         self.sessions: dict[str, Session] = {}
@@ -45,6 +46,7 @@ class LiveRun:
         self.incidents: dict[int, records.Incident] = {}
 
         # Not stored.
+        self.loaded = time.time()
         self.signs = Signs()
         self.links: dict[int, Link] = {}
         self.locks: dict[int, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
@@ -66,7 +68,6 @@ class LiveRun:
                 self.layouts[layout_key(record.series)] = record
             case Host():
                 self.hosts[record.number] = self.by_uid[record.uid] = record
-                self.by_slot[record.attempt, record.slot] = record
             case Process():
                 self.processes[record.host][record.key] = record
                 self.process_count = max(self.process_count, record.number + 1)
@@ -91,27 +92,34 @@ class LiveRun:
         if not self.record.attempts:
             return []
         latest = self.record.attempts[-1]
+        own = (host for host in self.hosts.values() if host.attempt == latest.number)
+        newest = {place[-1].number for place in lives.places(own)}
         return [
             host
             for host in self.hosts.values()
-            if (
-                host.attempt == latest.number
-                and (not host.slot or self.by_slot[host.attempt, host.slot] is host)
-            )
+            if host.number in newest
             or (host.generation == latest.generation and not (host.ended or host.terminating))
         ]
 
+    def programs_of(self, host: Host) -> list[Process]:
+        """Its processes of all lives, less their forks. The oldest first."""
+        own = (p for p in self.processes.get(host.number, {}).values() if not p.state.forked)
+        return sorted(own, key=lambda process: process.state.started)
+
     def trainers_of(self, host: Host) -> list[Process]:
-        """Its processes that train, rather than load data or run a tool."""
-        own = [
-            p
-            for p in self.processes.get(host.number, {}).values()
-            if p.attempt == host.attempt and not p.state.forked
-        ]
+        """The processes of its latest life that train, rather than load data or run a tool."""
+        own = [p for p in self.programs_of(host) if p.attempt == host.attempt]
+        if host.restarts:
+            own = [process for process in own if process.state.started >= host.restarts[-1]]
         if len(own) < 2:
             return own
         stepping = [process for process in own if process.pulse and process.pulse.advances]
-        return stepping or [process for process in own if process.state.framework] or own
+        with_framework = [process for process in own if process.state.framework]
+        if stepping and all(process.state.fault or process.state.killed for process in stepping):
+            # A script or a launcher may be trying again, and that try has taken no step yet.
+            retries = [p for p in with_framework if p.state.started > stepping[-1].state.started]
+            return [process for process in retries if not process.state.ended] or stepping
+        return stepping or with_framework or own
 
     def training_roles(self, hosts: list[Host]) -> set[str]:
         """The roles with the best sign of training. Others are helpers, such as a TensorBoard uploader."""

@@ -1,5 +1,8 @@
-"""What `why` says where no incident is open."""
+"""What `why` says of a crash, and where no incident is open."""
 
+import json
+import os
+import sys
 import time
 
 import pytest
@@ -7,6 +10,7 @@ import pytest
 from mldiag_cli.commands.why import why
 from mldiag_cli.output import Format
 from mldiag_schema import wire
+from tests.support.cluster import mldiag
 from tests.support.seeded import Seeded
 
 
@@ -26,3 +30,24 @@ def test_a_job_that_is_allowed_to_stand_still_is_not_called_healthy(tmp_path, ca
         run.signs.heard(0, now, 0, None)
         server.call(why(server, Format.TABLE, "job"))
     assert said in capsys.readouterr().out
+
+
+def test_a_crash_that_a_pipe_hides_is_shown_whole_and_the_tool_before_it_is_not(tmp_path):
+    (tmp_path / "check.py").write_text("import sys; sys.exit('no cache yet')")
+    (tmp_path / "train.py").write_text(
+        "def restore():\n    raise ValueError('no fit:\\n  saved: 8')\nrestore()"
+    )
+    environment = os.environ | {"MLDIAG_HOME": str(tmp_path / "home")}
+    script = f"cd {tmp_path}; {sys.executable} check.py; {sys.executable} train.py 2>&1 | tee log"
+    mldiag("run", "--name=piped", "--inject-sdk", "--", "bash", "-c", script, environment=environment)
+    run = json.loads(mldiag("describe", "piped", "--local", "-o", "json", environment=environment).stdout)
+    (crash,) = run["incidents"]
+    assert (run["phase"], run["health"], crash["exception"]["message"]) == (
+        "Completed",
+        "Crash",
+        "no fit:\n  saved: 8",
+    )
+    said = mldiag("why", "piped", "--local", environment=environment).stdout
+    for part in ("train.py:2 in restore", "ValueError: no fit:\n      saved: 8\n", "exit code was hidden"):
+        assert part in said
+    assert "no cache" not in said

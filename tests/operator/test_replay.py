@@ -1,10 +1,11 @@
 """A watch stream that was recorded from the real JobSet controller, played to the operator."""
 
 import json
+import time
 
 import pytest
 
-from mldiag_kube.client import MLRUN, labels_of
+from mldiag_kube.client import MLRUN, ApiError, labels_of
 from mldiag_kube.lineage import run_name
 from mldiag_operator.runs import Runs
 from mldiag_operator.settings import Settings
@@ -42,7 +43,9 @@ class Playback:
             "metadata": body["metadata"] | given,
         }
 
-    async def request(self, *_):
+    async def request(self, _method, path, *_):
+        if MLRUN.plural not in path:  # such as Kueue's API, which is not installed
+            raise ApiError(404, "not found")
         return self.run
 
     async def set_status(self, _kind, metadata, status):
@@ -82,6 +85,7 @@ async def test_one_completed_run_with_two_attempts_and_the_first_failure(
             if count % events_a_look == 0 or count == len(events):
                 await runs._reconcile(key)
         run = await runs.live(key)
+        await hub.tick(run, time.time())
     finally:
         await hub.database.close()
 
@@ -93,3 +97,9 @@ async def test_one_completed_run_with_two_attempts_and_the_first_failure(
         (each.time, each.code, host.slot) for host in run.hosts.values() for each in host.exits if each.code
     )
     assert first[1:] == (3, "slice/1/1")
+    (crash,) = run.incidents.values()
+    assert (crash.count, crash.attempt, [each.pod[-5:] for each in crash.culprits]) == (1, 0, ["pglqw"])
+    assert (crash.started, crash.resolved) == (
+        first[0],
+        min(h.started for h in run.hosts.values() if h.attempt),
+    )

@@ -9,7 +9,8 @@ import threading
 
 import pytest
 
-from mldiag_kube.client import JOBSET, POD
+from mldiag_kube.client import JOBSET, POD, condition
+from mldiag_schema.times import unix
 from tests.support.waiting import eventually
 from tests.support.workloads import jobset
 
@@ -50,6 +51,43 @@ def test_a_sidecar_that_cannot_deliver_still_ends_before_it_is_killed(own_cluste
         eventually(lambda: team.get(JOBSET, "hasty")["status"]["terminalState"] == "Completed")
     assert team.list(POD)[0]["status"]["initContainerStatuses"][0]["state"]["terminated"]["exitCode"] == 0
     eventually(lambda: team.condition("hasty", "Reporting")["reason"] == "Incomplete")
+
+
+def test_crashes_and_ends_while_the_operator_is_down_get_their_incidents_and_times(
+    own_cluster, team, tmp_path
+):
+    script = f"""
+        import itertools, pathlib, time
+        from mldiagnostics import metrics
+        for step in itertools.count():
+            metrics.record("loss", 1.0, step=step)
+            time.sleep(0.1)
+            if pathlib.Path({str(tmp_path / "crash")!r}).exists():
+                raise ValueError("bad record")
+    """
+    # A pod that is never restarted stays when it has failed. The others are deleted, with all that they knew.
+    team.create(jobset("kept", script, restartPolicy="Never", terminationGracePeriodSeconds=3))
+    team.create(
+        jobset("lost", script, spec={"failurePolicy": {"maxRestarts": 1}}, terminationGracePeriodSeconds=3)
+    )
+    for name in ("kept", "lost"):
+        team.wait_step(name, 1)
+    with own_cluster.without("operator"):
+        (tmp_path / "crash").touch()
+        eventually(
+            lambda: all(team.get(JOBSET, name)["status"]["terminalState"] for name in ("kept", "lost"))
+        )
+        eventually(lambda: not team.pods("lost"))
+    (pod,) = team.pods("kept")
+    exited = pod["status"]["containerStatuses"][0]["state"]["terminated"]["finishedAt"]
+    for name, culprits in {"kept": [pod["metadata"]["name"]], "lost": []}.items():
+        failed = condition(team.get(JOBSET, name), "Failed")["lastTransitionTime"]
+        incident = eventually(lambda name=name: team.api(name, "incidents")[0])
+        assert (incident["kind"], [each["pod"] for each in incident["culprits"]]) == ("Crash", culprits)
+        assert unix(incident["started"]) == unix(exited if culprits else failed)
+        run = team.api(name)
+        assert unix(run["finished"]) == unix(run["attempts"][-1]["ended"]) == unix(failed)
+        assert run["goodput"]["total"] == unix(failed) - unix(run["created"])
 
 
 class Relay(socketserver.BaseRequestHandler):

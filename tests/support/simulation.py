@@ -2,10 +2,12 @@
 
 import random
 from types import SimpleNamespace
+from typing import get_args
 
+from mldiag_operator import events, status
 from mldiag_schema import wire
-from mldiag_schema.records import Exit, Placement, Run
-from mldiag_schema.resources import RunPhase, Workload
+from mldiag_schema.records import Exit, IncidentKind, Placement, Run
+from mldiag_schema.resources import MLRunStatus, RunPhase, Workload
 from mldiag_server import attempts
 from mldiag_server.diagnosis import incidents
 from mldiag_server.ingest.batches import Ingest
@@ -18,7 +20,7 @@ LOAD, WAIT, STUCK = "train.py:10 in load", "train.py:20 in main", "data.py:5 in 
 class Host:
     """Tests change these attributes as the story goes."""
 
-    def __init__(self, job, rank, role, generation, first_step):
+    def __init__(self, job, rank, role, generation, first_step, **facts):
         self.rank, self.clock, self.reachable, self.sdk = rank, 0.0, True, True
         self.waiting = 0.5
         self.parked = None  # (location, activity)
@@ -26,14 +28,15 @@ class Host:
         self.behind = 0
         self.device = None
         self.since, self.offset = job.now, job.dice.randrange(5)
-        name = f"pod-{rank}" + f"-again{generation}" * bool(generation)
+        name = f"pod-{rank}" + f"-at{job.now - START:.0f}" * (job.now > START)
         self.placement = Placement(
             uid=name, pod=name, node=f"node-{rank}", role=role, slot=str(rank), rank=rank, generation=generation,
             created=job.now, started=job.now, phase="Running",
-        )  # fmt: skip
+        ).model_copy(update=facts)  # fmt: skip
         self.state = wire.ProcessState(rank=rank, started=job.now, framework="JAX")
         self.record = attempts.observe(job.run, self.placement)
         self.ingest, self.told, self.first_step = Ingest(job.hub, job.run, self.record), None, first_step
+        self.key, self.first_advanced, self.unsent = "p", None, []
 
 
 class Job:
@@ -44,7 +47,7 @@ class Job:
         )
         self.run, self.now, self.dice = LiveRun(1, record), START, random.Random(seed)
         self.step_seconds, self.records_steps, self.noise = step_seconds, True, 0.0
-        self.listening = True
+        self.listening, self.events, self._status = True, [], MLRunStatus()
         self.hub = SimpleNamespace(save=self._save, on_change=lambda _: None)
         self._roles, self._generation = roles or [""] * hosts, -1
         self.restart()
@@ -54,9 +57,9 @@ class Job:
 
     def restart(self, step=0):
         for host in getattr(self, "hosts", []):
-            self.observe(host, gone=True)
+            self.observe(host, gone=True, terminating=host.placement.terminating or self.now)
         self._generation += 1
-        self.step, self.advances, self.advanced, self.first_advanced, self.gaps = step - 1, 0, None, None, []
+        self.step, self.advances, self.advanced, self.gaps = step - 1, 0, None, []
         self._due, self.stopped = self.now + self.step_seconds, False
         self.hosts = [Host(self, rank, role, self._generation, step) for rank, role in enumerate(self._roles)]
         attempts.set_phase(self.run, RunPhase.RUNNING, self.now)
@@ -71,6 +74,33 @@ class Job:
             phase="Failed",
             exits=[Exit(container="train", code=code, reason=reason, time=int(self.now + delay))],
         )
+
+    def die(self, host, code=1, kind=None, message="", seen=True):
+        """Its container ends and its pod stays. `seen` is whether the kubelet shows the exit."""
+        if kind:
+            self.fault(host, kind, message)
+        else:
+            host.state = host.state.model_copy(update={"killed": True, "ended": self.now})
+        host.frozen = self.pulse(host)
+        started = max([host.placement.created, *host.placement.restarts])
+        if seen:
+            self.observe(host, exits=[Exit(container="train", code=code, time=self.now, started=started)])
+
+    def start_again(self, host, step=None, container=True):
+        """In the same pod. Without `container`, a script tries again."""
+        host.unsent.append(wire.ProcessUpdate(key=host.key, state=host.state, pulse=host.frozen))
+        if container:
+            self.observe(host, restarts=[self.now])
+        host.key, host.frozen, host.first_advanced = f"{host.key}p", None, None
+        host.state = wire.ProcessState(rank=host.rank, started=self.now + 0.5, framework="JAX")
+        host.first_step = self.step + 1 if step is None else step
+        self.step = host.first_step - 1
+
+    def replace(self, host, **facts):
+        """A new pod takes its slot."""
+        new = Host(self, host.rank, host.placement.role, self._generation, self.step + 1, **facts)
+        self.hosts[host.rank] = new
+        return new
 
     def fault(self, host, kind, message="", delay=0.0, location=STUCK):
         fault = wire.Fault(
@@ -88,8 +118,8 @@ class Job:
         for host in self.hosts:
             host.parked, host.since = (places or {}).get(host.rank, others), self.now
 
-    def resume(self):
-        self.stopped, self._due = False, self.now
+    def resume(self, delay=0):
+        self.stopped, self._due = False, self.now + delay
         for host in self.hosts:
             host.parked = host.frozen = None
 
@@ -104,13 +134,39 @@ class Job:
                 if self.advanced:
                     self.gaps = sorted([*self.gaps, self._due - self.advanced], reverse=True)[:2]
                 self.step, self.advances, self.advanced = self.step + 1, self.advances + 1, self._due
-                self.first_advanced = self.first_advanced or self._due
+                for host in self.hosts:
+                    host.first_advanced = host.first_advanced or self._due
                 self._due += self.step_seconds * self.dice.lognormvariate(0, self.noise)
             if self.listening:
                 for host in self.hosts:
                     if host.reachable and (self.now + host.offset) % 5 < tick:
                         await self._speak(host)
-                incidents.update(self.run, self.now, lambda node: self.run.record.blamed_nodes.get(node, 0))
+                self.look()
+
+    async def hear_all(self):
+        for host in self.hosts:
+            await self._speak(host)
+
+    def look(self):
+        """As the operator does each second, with the Events that its status would cause."""
+        attempts.follow_restarts(self.run, self.now)
+        if incidents.update(self.run, self.now, lambda node: self.run.record.blamed_nodes.get(node, 0)):
+            before, self._status = self._status, status.run_status(self.run, self._status, self.now, START)
+            reasons = (event.reason for event in events.between(before, self._status))
+            self.events += [reason for reason in reasons if reason.startswith(get_args(IncidentKind))]
+
+    def restart_operator(self):
+        """All that is left of the run is what was stored."""
+        run = self.run
+        processes = [process for own in run.processes.values() for process in own.values()]
+        record, *stored = (
+            type(each).model_validate_json(each.model_dump_json())
+            for each in (run.record, *run.hosts.values(), *processes, *run.incidents.values())
+        )
+        self.run, self.listening = LiveRun(1, record, stored), True
+        for host in self.hosts:
+            host.record, host.told = self.run.hosts[host.record.number], None
+            host.ingest = Ingest(self.hub, self.run, host.record)
 
     async def until_incident(self, seconds=3600):
         """The next incident, and how long it took to be reported."""
@@ -121,12 +177,13 @@ class Job:
         return self.incidents[-1], self.now - began
 
     async def _speak(self, host):
-        update = wire.ProcessUpdate(key="p", pulse=host.frozen or self.pulse(host))
+        update = wire.ProcessUpdate(key=host.key, pulse=host.frozen or self.pulse(host))
         if host.told is not host.state:
             update.state = host.told = host.state
         device = host.device() if host.device else None
+        updates, host.unsent = [*host.unsent, update] * host.sdk, []
         await host.ingest.apply(
-            wire.Batch(sent=self.now + host.clock, processes=[update] * host.sdk, device=device), self.now
+            wire.Batch(sent=self.now + host.clock, processes=updates, device=device), self.now
         )
 
     def pulse(self, host):
@@ -142,9 +199,9 @@ class Job:
                 location=host.parked[0], activity=host.parked[1], seconds=self.now - host.since
             )
             lines = [current.model_copy(update={"seconds": 5})]
-        steps = self.advanced and {
+        steps = host.first_advanced and {
             "step": self.step - host.behind, "first_step": host.first_step, "advances": self.advances, "gaps": self.gaps,
-            "advanced": self.advanced + host.clock, "first_advanced": self.first_advanced + host.clock,
+            "advanced": self.advanced + host.clock, "first_advanced": host.first_advanced + host.clock,
         }  # fmt: skip
         return wire.Pulse(
             time=self.now + host.clock,

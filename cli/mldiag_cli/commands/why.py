@@ -38,6 +38,7 @@ async def why(connection: Connection, form: Format, run: RunName) -> None:
     if form != Format.TABLE:
         incidents = [Incident.model_validate(each) for each in await connection.get(run, "incidents")]
         headers = ["kind", "attempt", "started", "detected", "resolved", "summary", "advice", "culprits"]
+        headers += ["count", "exception"]
         rows = (
             [fields[name] for name in headers]
             for fields in (each.model_dump(mode="json") for each in incidents)
@@ -83,10 +84,15 @@ def _no_incident(run: RunDetail) -> str:
 
 
 def _show(incident: Incident, run: RunDetail) -> None:
-    lasted = f"over after {spoken(incident.resolved - incident.started)}" if incident.resolved else "open"
+    last = incident.occurrences[-1] if incident.count > 1 else incident
+    lasted = f"over after {spoken(incident.resolved - last.started)}" if incident.resolved else "open"
     heading = (
         f"{incident.kind}: {lasted}, began {output.age(incident.started)} ago, attempt {incident.attempt}"
     )
+    if incident.count > 1:
+        heading += (
+            f"; {incident.count} times, the last {output.age(last.started)} ago in attempt {last.attempt}"
+        )
     output.say(heading, "bold" if incident.resolved else "bold red")
     output.say(f"  {incident.summary}")
     for culprit in incident.culprits[:3]:
@@ -94,6 +100,12 @@ def _show(incident: Incident, run: RunDetail) -> None:
             f"  Culprit: pod {culprit.pod}, node {output.plain(culprit.node)}, rank {output.plain(culprit.rank)}"
         )
         _frames(culprit.stack or list(filter(None, [culprit.location])), culprit.location)
+    if raised := incident.exception:
+        # An older SDK sends no traceback, and a fatal signal has none.
+        text = raised.traceback or ": ".join(filter(None, [raised.type, raised.message]))
+        output.say("  Exception:")
+        for line in text.rstrip().splitlines():
+            output.say(f"    {line}")
     for line in incident.evidence:
         output.say(f"  Evidence: {line}", "dim")
     for profile in (each for each in run.profiles if each.session == incident.capture):

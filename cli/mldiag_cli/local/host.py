@@ -151,13 +151,13 @@ class LocalHost:
     def _conclude(run: LiveRun, folder: RunFolder, placement: Placement) -> None:
         """Without `mldiag run`, the outcome is what the SDK saw of the program's end."""
         ending = spool.read_json(folder.exit)
-        own = [process for process in run.processes[0].values() if not process.state.forked]
+        own = run.programs_of(run.hosts[0])
         last_seen = max((process.pulse.time for process in own if process.pulse), default=placement.created)
         if ending:
             failed = ending["code"] != 0
             placement.exits = [Exit(container="process", code=ending["code"], time=ending["time"])]
-        else:
-            failed = any(p.state.fault or p.state.killed or p.state.interrupted for p in own)
+        else:  # a tool that the program started may have failed without harm
+            failed = any(p.state.fault or p.state.killed or p.state.interrupted for p in own[:1])
         placement.phase = "Failed" if failed else "Succeeded"
         attempts.observe(run, placement)
         phase = RunPhase.FAILED if failed else RunPhase.COMPLETED if ending or own else RunPhase.CANCELLED

@@ -10,7 +10,7 @@ const PARTS = {
   starting: "Starting",
   stalled: "Stalled",
   repeated: "Repeated after a restart",
-  unmeasured: "Unmeasured, as no step was recorded",
+  unmeasured: "Unmeasured, as no step was seen",
 };
 
 function goodput(times) {
@@ -26,11 +26,11 @@ function goodput(times) {
 function attempts(run) {
   const rows = run.attempts.toReversed().map((each) => [
     each.number,
-    moment(unix(each.started)),
-    duration((each.ended ? unix(each.ended) : now()) - unix(each.started)) + (each.ended ? "" : " so far"),
+    each.unseen ? "Not seen" : moment(unix(each.started)),
+    each.unseen ? null : duration((each.ended ? unix(each.ended) : now()) - unix(each.started)) + (each.ended ? "" : " so far"),
     each.last_step == null ? null : `${count(each.first_step) ?? "?"} to ${count(each.last_step)}`,
-    count(run.hosts.filter((host) => host.attempt === each.number).length),
-    [...new Set(run.incidents.filter(({ attempt }) => attempt === each.number).map(({ kind }) => kind))].map(badge),
+    each.unseen ? null : count(run.hosts.filter((host) => host.attempt === each.number).length),
+    [...new Set(run.incidents.filter((found) => [found, ...found.occurrences].some(({ attempt }) => attempt === each.number)).map(({ kind }) => kind))].map(badge),
   ]);
   return rows.length ? h("div.card", table(["Attempt", "Started", "Lasted", "Steps", "Hosts", "Incidents"], rows)) : notice("No pod has been created yet.");
 }

@@ -26,16 +26,27 @@ function culprit({ pod, node, rank, location, stack: frames }) {
     stack(frames, location));
 }
 
+/** Its whole message at once, and the traceback on request. */
+function exception({ type, message, traceback }) {
+  return [
+    h("pre.exception", message ? `${type}: ${message}` : type),
+    traceback && h("details", h("summary", "Traceback"), h("pre.exception", traceback)),
+  ];
+}
+
 export function incident(view, run, each) {
+  const last = each.count > 1 ? each.occurrences.at(-1) : each;
+  const again = each.count > 1 ? `; ${each.count} times, the last ${ago(last.started)} in attempt ${last.attempt}` : "";
   const when = each.resolved
-    ? `${moment(unix(each.started))}, over after ${duration(unix(each.resolved) - unix(each.started))}`
+    ? `${moment(unix(each.started))}, over after ${duration(unix(each.resolved) - unix(last.started))}`
     : `began ${ago(each.started)}`;
   const stored = run.profiles.some((profile) => profile.session === each.capture && profile.hosts.succeeded);
   const more = each.culprits.slice(SHOWN_CULPRITS);
   return h(`article.card.incident.${each.resolved ? "plain" : tone(each.kind)}`,
     h("div",
-      h("div.title", h("h2", spelled(each.kind)), h("span.muted", `${when}, attempt ${each.attempt}`)),
+      h("div.title", h("h2", spelled(each.kind)), h("span.muted", `${when}, attempt ${each.attempt}${again}`)),
       h("p.summary", each.summary),
+      each.exception && exception(each.exception),
       h("p", h("strong", "Next: "), prose(each.advice)),
       each.evidence.length > 0 && h("details", h("summary", "Evidence"), h("ul", each.evidence.map((line) => h("li", line)))),
       stored && h("p", h("a", { href: view.link(["runs", run.name, "xprof", each.capture]), target: "_blank" }, "Open its profile in XProf"))),

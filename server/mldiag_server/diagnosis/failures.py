@@ -1,259 +1,312 @@
-"""The first failure of an attempt, told apart from the peers that died because of it."""
+"""Sorts failures into episodes, and tells each episode's first failure from those that followed from it."""
 
 from __future__ import annotations
 
-import collections
-import re
-import signal
+import functools
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from mldiag_schema.records import Culprit, Exit, Finding, Host, IncidentKind, Process
-from mldiag_schema.resources import RunPhase
+from mldiag_schema.records import Attempt, Finding, Host, Occurrence, Raised
+from mldiag_server import lives
+from mldiag_server.diagnosis import endings, recovery
+from mldiag_server.diagnosis.endings import ADVICE, Failure, Weight
 from mldiag_server.diagnosis.ranks import MAX_CULPRITS, named, sentence
 from mldiag_server.live import LiveRun
 
-LOST_PEER = re.compile(
-    r"gloo|nccl.*(remote|system error|timeout|abort)|coordination.?service|distributed service|shutdown barrier"
-    r"|(closed|reset) by peer.*(collective|rank)|DEADLINE_EXCEEDED.*barrier|another task died|SLICE_FAILURE",
-    re.IGNORECASE | re.DOTALL,
-)
-DEVICE_MEMORY = re.compile(
-    r"RESOURCE_EXHAUSTED.*(memory|allocat|hbm)|out of memory|OutOfMemoryError", re.IGNORECASE | re.DOTALL
-)
-TOLD_TO_STOP = (128 + signal.SIGTERM, 128 + signal.SIGKILL)
 CAUSE_MAY_LAG = 30  # seconds by which a death may be noticed later than its effect on peers
 SLOW_EXIT = 15
-
-ADVICE = {
-    "Crash": "Start with this host's stack and logs. The others' errors are its echo.",
-    "host": "Raise the container's memory limit, or lower what the host holds, such as prefetched batches.",
-    "device": "Lower the batch size, shard more, or rematerialise. XProf's memory viewer shows the peak.",
-    "Preemption": "The program is not at fault. Checkpoint more often, or use capacity that is not preemptible.",
-}
+UNMEASURED_RECOVERY = 60.0  # without steps, running for this long shows that a failure was outlived
+SHOWN_FAILURES = 6
+ECHO_CODES = (1, 134)  # a peer's echo is a plain 1, or an abort
 
 
 @dataclass
-class Failure:
-    kind: IncidentKind
-    earliest: float
-    latest: float
-    """Kubernetes gives times to the second."""
-    culprit: Culprit
-    predicate: str
-    advice: str = ADVICE["Crash"]
-    echo: bool = False
-    """It only says that a peer was lost."""
+class Episode:
+    """A failure, and all that died of it."""
+
+    failures: list[Failure]
+    """The earliest first."""
+    aftermath: list[Failure] = field(default_factory=list)
+    """Those of later lives that only met what was left of the job."""
+    outlived: float | None = None
+    """From when another failure cannot have followed from it. Unset: not worked out yet."""
+
+    @functools.cached_property
+    def marks(self) -> set[str]:
+        """As they were when first asked for, which spares thousands of hosts working them out anew."""
+        return marks(self)
 
     @property
-    def name(self) -> str:
-        return (
-            self.culprit.pod
-            if self.culprit.rank is None
-            else f"rank {self.culprit.rank} ({self.culprit.pod})"
-        )
+    def sources(self) -> set[str]:
+        return {source for failure in self.failures + self.aftermath for source in failure.sources}
 
 
-def _of_fault(host: Host, process: Process, skew: float) -> Failure | None:
-    if (fault := process.state.fault) is None:
-        return None
-    culprit = Culprit(
-        pod=host.pod, node=host.node, rank=process.state.rank, location=fault.location, stack=fault.stack
-    )
-    what, where = fault.brief(), f" at {fault.location}" if fault.location else ""
-    failure = Failure("Crash", fault.time + skew, fault.time + skew, culprit, f"failed{where} with {what}")
-    if fault.type.endswith("MemoryError") and fault.type != "OutOfMemoryError":
-        failure.kind, failure.advice, failure.predicate = (
-            "OutOfMemory",
-            ADVICE["host"],
-            f"ran out of host memory{where}",
-        )
-    elif DEVICE_MEMORY.search(what + fault.message):
-        failure.kind, failure.advice = "OutOfMemory", ADVICE["device"]
-        failure.predicate = f"ran out of device memory{where}, with {what}"
-    else:  # JAX aborts, from a thread of its own, when it loses its coordinator
-        failure.echo = bool(LOST_PEER.search(fault.message)) or (fault.type == "Aborted" and not fault.stack)
-    return failure
+def episodes(run: LiveRun, attempts: list[Attempt]) -> list[Episode]:
+    """Those of these attempts, in order."""
+    numbers = {attempt.number for attempt in attempts}
+    generations = {attempt.generation for attempt in attempts}
+    hosts = [host for host in run.hosts.values() if host.attempt in numbers or host.generation in generations]
+    failures = [failure for host in hosts if _suspect(run, host) for failure in endings.of_host(run, host)]
+    failures += _unseen(run, attempts, hosts)
+    found: list[Episode] = []
+    for failure in sorted(failures, key=lambda failure: (failure.attempt, failure.earliest)):
+        if failure.attempt in numbers:
+            _place(run, found, failure)
+    return found
 
 
-def _of_exit(host: Host, ended: Exit, processes: list[Process], skew: float) -> Failure:
-    rank = next((process.state.rank for process in processes), host.rank)
-    culprit, name = Culprit(pod=host.pod, node=host.node, rank=rank), ""
-    if ended.code - 128 in signal.valid_signals() and ended.code < 160:
-        name = f" ({signal.Signals(ended.code - 128).name})"
-    failure = Failure(
-        "Crash", ended.time + skew, ended.time + skew + 1, culprit, f"exited with code {ended.code}{name}"
-    )
-    if ended.reason == "OOMKilled":
-        failure.kind, failure.advice, failure.predicate = (
-            "OutOfMemory",
-            ADVICE["host"],
-            "was killed for running out of host memory",
-        )
-    # The SDK saw its exit begin, which can be minutes before JAX lets the process go.
-    if began := [
-        process.state.ended for process in processes if process.state.ended and not process.state.killed
-    ]:
-        failure.earliest = failure.latest = min(min(began) + skew, failure.latest)
-    return failure
-
-
-def _of_host(run: LiveRun, host: Host, attempt: int, since: float) -> Iterator[Failure]:
-    skew = run.signs.hosts[host.number].skew
-    skew = skew if abs(skew) > 2 else 0  # less is mostly the time that a message took
-    began = run.record.attempts[attempt].started
-    moved_on = host.attempt > attempt  # its container was restarted in place
-    exits = [
-        e
-        for e in host.exits
-        if e.code and (int(began) <= e.time <= host.joined if moved_on else e.time >= int(host.joined))
-    ]
-    exits = [each for each in exits if each.time + skew + 1 > since]
-    if host.terminating:
-        # An exit in the second of the pod's deletion is its cause only if the workload counted a failure.
-        attempts = run.record.attempts
-        counted = (
-            run.record.phase == RunPhase.FAILED or attempts[-1].generation > attempts[attempt].generation
-        )
-        exits = [e for e in exits if e.time < host.terminating + (counted and e.code not in TOLD_TO_STOP)]
-    if host.disruption and not moved_on:
-        when, culprit = (
-            host.disrupted or host.terminating or began,
-            Culprit(pod=host.pod, node=host.node, rank=next(iter(run.ranks_of(host)), None)),
-        )
-        yield Failure(
-            "Preemption",
-            when - 1,
-            when,
-            culprit,
-            f"was taken away ({host.disruption.rstrip(': .')})",
-            ADVICE["Preemption"],
-        )
-    own = [
-        p for p in run.processes.get(host.number, {}).values() if p.attempt == attempt and not p.state.forked
-    ]
-    # A tool that the program started may fail without harm.
-    trainers = [p for p in own if p.pulse and p.pulse.advances] or (
-        own if exits else [p for p in own if p.state.framework]
-    )
-    succeeded = host.phase == "Succeeded" and not moved_on
-    faults = [
-        failure for process in trainers if not succeeded and (failure := _of_fault(host, process, skew))
-    ]
-    faults = [
-        each for each in faults if not host.terminating or each.earliest < host.terminating + (not each.echo)
-    ]
-    yield from faults
-    if exits and (not faults or exits[0].reason == "OOMKilled"):
-        yield _of_exit(host, exits[0], trainers, skew)
-
-
-def _suspects(run: LiveRun, attempt: int) -> list[Host]:
+def _suspect(run: LiveRun, host: Host) -> bool:
     """The quick test first: on most hosts, most of the time, nothing has happened."""
-    return [
-        host
-        for host in run.hosts.values()
-        if host.attempt >= attempt
-        and (
-            host.exits
-            or host.disruption
-            or any(p.state.fault for p in run.processes.get(host.number, {}).values())
-        )
-        and (host.attempt == attempt or host.joined > host.created)
-    ]
+    processes = run.processes.get(host.number, {}).values()
+    return bool(host.exits or host.restarts or host.disruption or any(p.state.fault for p in processes))
 
 
-def detect(run: LiveRun, attempt: int, since: float) -> Finding | None:
-    failures = [
-        failure for host in _suspects(run, attempt) for failure in _of_host(run, host, attempt, since)
-    ]
-    failures = [failure for failure in failures if failure.latest > since]
-    if not failures:
-        return None
-    failures.sort(key=lambda failure: failure.earliest)
-    causes = [
-        each for each in failures if not each.echo and each.earliest <= failures[0].latest + CAUSE_MAY_LAG
-    ]
-    causes = causes or _deleted(run, attempt, failures[0])
+def _unseen(run: LiveRun, attempts: list[Attempt], hosts: list[Host]) -> Iterator[Failure]:
+    """Failures that the workload's controller counted, and whose pods went while the operator was away."""
+    predicate = "went while the operator was away"
+    for attempt in attempts:
+        failed = attempt.ended if endings.counted_as_failed(run, attempt.number) else None
+        if attempt.unseen and failed:
+            sources = [f"attempt {attempt.number}"]
+            yield Failure(None, attempt.number, failed, failed, failed, sources, predicate, Weight.UNSEEN)
+    if not any(host.vanished for host in hosts):
+        return
+    for place in lives.places(hosts):
+        for host, successor in zip(place, [*place[1:], None], strict=True):
+            if (
+                successor
+                and successor.generation == host.generation
+                and successor.job_restarts > host.job_restarts
+            ):
+                failed = successor.created
+            elif endings.counted_as_failed(run, host.attempt) and (
+                not successor or successor.attempt > host.attempt
+            ):
+                failed = run.record.attempts[host.attempt].ended
+            else:
+                continue
+            if host.vanished and failed:
+                sources = [f"host {host.number}: vanished"]
+                yield Failure(
+                    host, host.attempt, host.created, failed, failed, sources, predicate, Weight.UNSEEN
+                )
+
+
+def _place(run: LiveRun, found: list[Episode], failure: Failure) -> None:
+    """Adds it to the earliest episode that it may have followed from, or else begins one."""
+    own = [each for each in found if each.failures[0].attempt == failure.attempt]
+    # What began after an episode did is another try, and fails for reasons of its own.
+    met = (each for each in own if failure.born <= each.failures[0].earliest and not _again(each, failure))
+    if episode := next((each for each in met if not _outlived(run, each, failure)), None):
+        if failure.weight != Weight.STOPPING:
+            episode.failures.append(failure)
+        return
+    host = failure.host
+    doomed = host is not None and lives.doomed(host, lives.start_of(host, failure.born))
+    if own and (doomed or failure.weight == Weight.STOPPING):
+        # Errors on the way out are common, so one repeats only a failure that the job had not got over.
+        repeated = (each for each in own[-2:] if failure.mark(exact=True) in each.marks)
+        if any(doomed or not _outlived(run, each, failure) for each in repeated):
+            failure.weight = Weight.CAUSE
+            found.append(Episode([failure]))
+        elif failure.weight != Weight.STOPPING:
+            own[-1].aftermath.append(failure)
+    elif (
+        found and failure.weight in (Weight.ECHO, Weight.UNSEEN) and _met_its_remains(run, found[-1], failure)
+    ):
+        found[-1].aftermath.append(failure)
+    elif failure.weight != Weight.STOPPING:
+        found.append(Episode([failure]))
+
+
+def _again(episode: Episode, failure: Failure) -> bool:
+    """Kubernetes rounds down, so a life can seem to have begun before the exit of the life that it follows."""
+    first = episode.failures[0]
+    return failure.host is first.host and failure.born > first.born and failure.born + 1 > first.earliest
+
+
+def _met_its_remains(run: LiveRun, episode: Episode, failure: Failure) -> bool:
+    first, attempts = episode.failures[0], run.record.attempts
+    if attempts[first.attempt].generation != attempts[failure.attempt].generation:
+        return False
+    soon = failure.born <= first.earliest and failure.earliest < first.latest + UNMEASURED_RECOVERY
+    return soon or (failure.weight == Weight.ECHO and not _outlived(run, episode, failure))
+
+
+def _outlived(run: LiveRun, episode: Episode, failure: Failure) -> bool:
+    """Whether the job had got over the episode before this failure."""
+    first = episode.failures[0]
+    pulse = failure.process and failure.process.pulse
+    advanced = (
+        pulse.advanced + failure.earliest - failure.fault.time
+        if pulse and pulse.advanced and failure.fault
+        else 0
+    )
+    # A trainer that took steps after its own helper had died did not die of that.
+    if failure.host is first.host and failure.rank == first.rank and advanced > first.latest + 1:
+        return True
+    if failure.earliest <= first.latest + recovery.RUN_AHEAD:
+        return False
+    if advanced > first.latest + recovery.RUN_AHEAD:
+        return True
+    if episode.outlived is None:
+        recovered = recovery.time_of(run, occurrence(episode))
+        measured = any(attempt.first_progress for attempt in run.record.attempts)
+        episode.outlived = (recovered or math.inf) + (recovery.RUN_AHEAD if measured else UNMEASURED_RECOVERY)
+    return failure.earliest > episode.outlived
+
+
+def first_failures(episode: Episode) -> list[Failure]:
+    """Of those that may have come first, the ones that say most, and then those that are unlike the rest."""
+    by = episode.failures[0].latest + CAUSE_MAY_LAG
+    causes = [each for each in episode.failures if each.weight == Weight.CAUSE and each.earliest <= by]
+    by = min((each.latest for each in causes), default=0)
+    tied = [each for each in causes if each.earliest < by or each.latest == by]
+    telling = (
+        [each for each in tied if each.kind != "Crash"] or [each for each in tied if each.location] or tied
+    )
+    if len({each.predicate for each in telling}) > 1 and not telling[0].location:
+        return [each for each in telling if each.fault or each.code not in ECHO_CODES] or telling
+    return telling
+
+
+def marks(episode: Episode) -> set[str]:
+    """When all ranks fail alike, any may be first, so each of those stands for the episode."""
+    first = first_failures(episode)
+    if not first:
+        return {episode.failures[0].weight.name}
+    alike = [each for each in episode.failures if each.predicate == first[0].predicate][:MAX_CULPRITS]
+    return {each.mark(exact) for each in alike for exact in (True, False)}
+
+
+def occurrence(episode: Episode) -> Occurrence:
+    first = (first_failures(episode) or episode.failures)[0]
+    return Occurrence(
+        attempt=first.attempt,
+        started=first.earliest,
+        host=first.host.number if first.host else None,
+        source=first.sources[0],
+        marks=sorted(marks(episode)),
+        hidden=first.hidden,
+    )
+
+
+def finding(run: LiveRun, episode: Episode) -> Finding:
+    failures = episode.failures + episode.aftermath
+    seen = [each for each in failures if each.weight != Weight.UNSEEN]
+    if not seen:
+        return _of_unseen(run, failures)
     evidence = [
-        f"{each.name} {each.predicate}" + (" (a lost peer)" if each.echo else "") for each in failures[:6]
+        f"{each.name} {each.predicate}" + (" (an echo)" if each.weight == Weight.ECHO else "")
+        for each in seen[:SHOWN_FAILURES]
     ]
-    evidence += [f"and {len(failures) - 6} more"] if len(failures) > 6 else []
-    if not causes:
-        summary = f"{named([each.name for each in failures])} aborted or lost a peer, and no first failure is known."
+    evidence += [f"and {len(seen) - SHOWN_FAILURES} more"] if len(seen) > SHOWN_FAILURES else []
+    first = first_failures(episode) or _deleted(run, seen[0])
+    if not first:
+        summary = (
+            f"{named([each.name for each in seen])} aborted or lost a peer, and no first failure is known."
+        )
         advice = "Check for a node that went away, and for network faults, in the cluster's Events."
         return Finding(
             kind="Crash",
-            started=failures[0].earliest,
+            started=seen[0].earliest,
             summary=sentence(summary),
             advice=advice,
             evidence=evidence,
+            exception=_raised(seen[0]),
         )
-    first = _first(causes)
-    if len(first) > 1 and not first[0].culprit.location and first[0].kind == "Crash":
-        summary = (
-            f"{len(first)} hosts {first[0].predicate} within the same second, so the first is not known."
-        )
+    cause = first[0]
+    if len(first) > 1 and not cause.location and cause.kind == "Crash":
+        summary = f"{len(first)} hosts {cause.predicate} within the same second, so the first is not known."
         advice = "Read their logs. With the SDK, or the annotation mldiagnostics.dev/inject-sdk, we see which fails first."
         return Finding(
-            kind="Crash", started=first[0].earliest, summary=summary, advice=advice, evidence=evidence
+            kind="Crash", started=cause.earliest, summary=summary, advice=advice, evidence=evidence
         )
-    summary = sentence(f"{named([each.name for each in first])} {first[0].predicate}.")
-    culprits = [each.culprit for each in first[:MAX_CULPRITS]]
-    if _lingers(run, attempt, first[0]):
+    summary, advice = sentence(f"{named([each.name for each in first])} {cause.predicate}."), cause.advice
+    if cause.hidden:
+        summary += " Its exit code was hidden: the command that ran it exited with 0."
+        advice += " Have that command pass the failure on; in a shell's pipe, that takes `set -o pipefail`."
+    if not cause.fault:  # with no exception of its own to go by, the reader should know of these
+        evidence += [
+            f"Earlier there, a process failed without ending the job: {each.brief()}"
+            for each in cause.survived
+        ]
+    if _lingers(run, cause):
         evidence.append(
             "Its container is still running. At exit JAX waits up to 5 minutes for the other hosts."
         )
     return Finding(
-        kind=first[0].kind,
-        started=first[0].earliest,
+        kind=cause.kind,
+        started=cause.earliest,
         summary=summary,
-        advice=first[0].advice,
-        culprits=culprits,
+        advice=advice,
+        culprits=[each.culprit() for each in first[:MAX_CULPRITS]],
         evidence=evidence,
+        exception=_raised(cause),
     )
 
 
-def _lingers(run: LiveRun, attempt: int, failure: Failure) -> bool:
+def _raised(failure: Failure) -> Raised | None:
+    if (fault := failure.fault) is None:
+        return None
+    return Raised(type=fault.type, message=fault.message, traceback=fault.traceback or None)
+
+
+def _of_unseen(run: LiveRun, failures: list[Failure]) -> Finding:
+    first = failures[0]
+    if first.host and not first.host.vanished:
+        summary = (
+            f"{named([each.name for each in failures])} {first.predicate}, and no first failure is known."
+        )
+        advice = (
+            "The kubelet keeps no exit code through such a restart. With the SDK, or the annotation"
+            " mldiagnostics.dev/inject-sdk, we see the exception."
+        )
+        return Finding(kind="Crash", started=first.earliest, summary=sentence(summary), advice=advice)
+    workload = run.record.workload
+    return Finding(
+        kind="Crash",
+        started=first.earliest,
+        summary="The job failed while the operator was away. Its pods are gone, so the cause is not known.",
+        advice=f"Read the Events and conditions of {workload.kind} {workload.name}, and the logs that your cluster keeps.",
+        evidence=["The time is when its controller had acted on the failure, which came somewhat earlier."],
+    )
+
+
+def _lingers(run: LiveRun, failure: Failure) -> bool:
     """Nothing restarts a job until its failed process has gone."""
-    return run.signs.heard_last - failure.latest > SLOW_EXIT and any(
-        process.attempt == attempt and process.state.fault and process.state.framework == "JAX"
-        for host in run.current_hosts()
-        if host.pod == failure.culprit.pod and not (host.ended or host.exits or host.terminating)
-        for process in run.processes.get(host.number, {}).values()
+    host, process = failure.host, failure.process
+    return (
+        run.signs.heard_last - failure.latest > SLOW_EXIT
+        and host is not None
+        and process is not None
+        and process.state.framework == "JAX"
+        and failure.code is None
+        and not (host.ended or host.terminating)
+        and any(each is process for each in run.trainers_of(host))
     )
 
 
-def _first(causes: list[Failure]) -> list[Failure]:
-    """Of those that may have come first, the ones that say most, and then those that are unlike the rest."""
-    by = min(each.latest for each in causes)
-    tied = [each for each in causes if each.earliest < by or each.latest == by]
-    telling = (
-        [each for each in tied if each.kind != "Crash"]
-        or [each for each in tied if each.culprit.location]
-        or tied
-    )
-    counts = collections.Counter(each.predicate for each in telling)
-    if len(counts) > 1 and not telling[0].culprit.location:  # a peer's echo is a plain 1, or an abort
-        unusual = [each for each in telling if not re.search(r"code (1|134)\b", each.predicate)]
-        return unusual or telling
-    return telling
-
-
-def _deleted(run: LiveRun, attempt: int, echo: Failure) -> list[Failure]:
+def _deleted(run: LiveRun, echo: Failure) -> list[Failure]:
     """Someone deleted a pod, and its peers died of that."""
-    return [
+    deleted = [
         Failure(
-            "Preemption",
+            host,
+            host.attempt,
+            host.created,
             host.terminating,
             host.terminating + 1,
-            Culprit(pod=host.pod, node=host.node, rank=host.rank),
+            [],
             "was deleted",
-            ADVICE["Preemption"],
+            kind="Preemption",
+            advice=ADVICE["Preemption"],
+            rank=host.rank,
         )
         for host in run.hosts.values()
-        if host.attempt == attempt
+        if host.attempt == echo.attempt
         and host.terminating
-        and host.terminating <= echo.latest
-        and host.pod != echo.culprit.pod
+        and echo.born <= host.terminating <= echo.latest
+        and host is not echo.host
     ]
+    return first_failures(Episode(sorted(deleted, key=lambda each: each.earliest))) if deleted else []

@@ -57,7 +57,7 @@ class Ingest:
             if len({update.key for update in batch.processes}) < len(batch.processes):
                 raise BadBatch("a process appears twice")
             rows: Rows = [row for sample in batch.samples for row in self._sample(sample)]
-            # The oldest first: it takes their end to recognise a restart.
+            # The oldest first, since an attempt's first step is that of the first process to be heard.
             ordered = sorted(batch.processes, key=lambda update: update.state.started if update.state else 0)
             self._skew = now - batch.sent
             advanced = [process for update in ordered if (process := self._process(update, rows, batch))]
@@ -65,7 +65,10 @@ class Ingest:
             for report in batch.profiles:
                 captures.note(run, host, report, now)
                 self._noteworthy = True
-            self._set(host, reported=True, unavailable=batch.unavailable)
+            # A sidecar that has had its last word starts again when its pod is restarted in place.
+            self._set(
+                host, reported=True, unavailable=batch.unavailable, drained=host.drained and batch.final
+            )
             run.uncertain.add(host.number)
             await self._hub.save(run, rows)
             run.uncertain.discard(host.number)
@@ -125,7 +128,7 @@ class Ingest:
             update.state.ended = process.state.ended or update.state.ended
             self._noteworthy |= update.state != process.state
             process.state = update.state
-        process.attempt = attempts.attempt_of_process(run, host, process)
+        process.attempt = attempts.attempt_at(run, host, process.state.started)
         if update.pulse:
             process.pulse = update.pulse
             run.signs.pulsed(process.number, update.pulse)

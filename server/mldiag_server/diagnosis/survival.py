@@ -1,0 +1,164 @@
+"""Which of the faults in one life of a container are the job's, and which the job went on after.
+
+A container runs more than its trainer: tools before it and after it, helpers beside it, launchers around
+it, and earlier tries of it. The fault of a process that has taken steps always counts. Any other counts only
+if nothing shows that the container's work went on without it.
+"""
+
+from __future__ import annotations
+
+import math
+import signal
+from dataclasses import dataclass
+
+from mldiag_schema import wire
+from mldiag_schema.records import Process
+
+# What launchers raise when a process of theirs has failed.
+RELAYED = ("CalledProcessError", "ChildFailedError", "ProcessRaisedException", "ProcessExitedException")
+ABORTED = 128 + signal.SIGABRT  # how JAX ends a process whose peers did not join its exit
+AT_ONCE = 2.0  # seconds within which a launcher's own error is taken to follow from its child's
+RELAY_SECONDS = 60.0  # a launcher may first give its other children half a minute to stop
+STARTED_TOGETHER = 5.0
+# How long a container may outlast its last Python process, and still have ended because of it.
+TEARDOWN_SECONDS = 5.0
+SCRIPT_SECONDS = 30.0
+FRAMEWORK_SECONDS = 330.0  # at exit JAX waits up to 5 minutes for the other hosts
+# While the container runs, how long a next process has to show that a fault before any step did no harm.
+NEXT_PROCESS_SECONDS = 10.0
+NEXT_PROCESS_AFTER_EXIT_SECONDS = 60.0
+
+
+@dataclass(frozen=True)
+class Ending:
+    time: float
+    code: int | None
+    """None where the platform does not say."""
+
+
+def stepped(process: Process) -> bool:
+    return bool(process.pulse and process.pulse.advances)
+
+
+def _standing(process: Process) -> int:
+    """How much it looks like a trainer."""
+    return 2 if stepped(process) else int(bool(process.state.framework))
+
+
+def _end(process: Process) -> float:
+    state = process.state
+    return state.fault.time if state.fault else state.ended or math.inf
+
+
+def _lifetime(process: Process) -> float:
+    return _end(process) - process.state.started
+
+
+def _outranks(one: Process, other: Process) -> bool:
+    return (_standing(one), _lifetime(one)) > (_standing(other), _lifetime(other))
+
+
+def _deliberate(fault: wire.Fault) -> bool:
+    return fault.type == "SystemExit"
+
+
+def _gives(fault: wire.Fault, code: int | None) -> bool:
+    """Whether a process that ends so exits with this code."""
+    if not code:
+        return True
+    if fault.signal:
+        return code > 128
+    return code == (int(fault.message) if _deliberate(fault) and fault.message.isdecimal() else 1)
+
+
+def _siblings(one: Process, other: Process) -> bool:
+    """Two ranks of one launch."""
+    a, b = one.state, other.state
+    return a.rank != b.rank and a.framework == b.framework and abs(a.started - b.started) < STARTED_TOGETHER
+
+
+def relays(launcher: Process, child: Process) -> bool:
+    """Whether the launcher ended only because its child had failed."""
+    fault, own = child.state.fault, launcher.state.fault
+    if fault is None or launcher.state.started >= child.state.started or _siblings(launcher, child):
+        return False
+    delay = _end(launcher) - fault.time
+    if not 0 <= delay <= RELAY_SECONDS:
+        return False
+    if own and own.type.rpartition(".")[2] in RELAYED:
+        return not stepped(launcher)
+    if stepped(launcher) or _standing(launcher) > _standing(child) or launcher.state.killed:
+        return False
+    if own and not _deliberate(own):
+        return delay <= AT_ONCE and not _deliberate(fault)
+    return delay <= AT_ONCE or bool(own and child.state.framework and not _deliberate(fault))
+
+
+def _goes_on_without(other: Process, process: Process, fault: wire.Fault, ending: Ending | None) -> bool:
+    """Whether `other` shows that the container's work did not depend on the process that failed."""
+    state = other.state
+    if _siblings(other, process) or relays(other, process):
+        return False
+    if _end(other) <= fault.time:
+        # It had done its work and ended well, and the container's exit agrees.
+        return not (state.fault or state.killed) and _succeeded(ending) and _outranks(other, process)
+    if (
+        ending
+        and state.started < fault.time
+        and not (state.fault or stepped(other))
+        and (state.killed or not state.ended)
+    ):
+        # What runs in the background dies with the container, so only a long time after the fault tells.
+        outlived = ending.time - fault.time > TEARDOWN_SECONDS and _standing(other) >= _standing(process)
+        return outlived or not (_gives(fault, ending.code) or ending.code == ABORTED)
+    if state.fault or state.killed or (state.started >= fault.time and not state.ended):
+        return True
+    if state.started < fault.time:
+        # A wrapper that imports no framework may merely have been waiting for the process to go.
+        return _succeeded(ending) or _standing(other) >= _standing(process)
+    # It came later and ended well: it was either the real work, or something like an upload of the logs.
+    if _succeeded(ending) and _lifetime(other) > _lifetime(process):
+        return True
+    return _outranks(other, process) or not _gives(fault, ending.code if ending else None)
+
+
+def _succeeded(ending: Ending | None) -> bool:
+    return ending is not None and ending.code == 0
+
+
+def _ended_it(process: Process, fault: wire.Fault, life: list[Process], ending: Ending) -> bool:
+    """Programs that we do not see, such as native ones, may have run after it."""
+    gap = ending.time - max(each.state.ended or _end(process) for each in life)
+    if _succeeded(ending):
+        if _deliberate(fault) and not (process.state.framework and len(life) == 1):
+            return False
+        return gap <= (
+            FRAMEWORK_SECONDS if process.state.framework and not _deliberate(fault) else TEARDOWN_SECONDS
+        )
+    if process.state.framework and (_gives(fault, ending.code) or ending.code == ABORTED):
+        return gap <= FRAMEWORK_SECONDS
+    return gap <= (SCRIPT_SECONDS if _gives(fault, ending.code) else AT_ONCE)
+
+
+def counts(process: Process, life: list[Process], ending: Ending | None) -> bool:
+    """Whether the process has a fault that is a failure of the job. `life` has all processes of its life."""
+    if (fault := process.state.fault) is None:
+        return False
+    if stepped(process):
+        return True
+    others = [each for each in reversed(life) if each is not process]
+    if any(_goes_on_without(other, process, fault, ending) for other in others):
+        return False
+    return _ended_it(process, fault, life, ending) if ending else bool(process.state.framework)
+
+
+def patience(process: Process, life: list[Process]) -> float:
+    """For how long a fault that counts may still turn out harmless, while its container runs."""
+    if stepped(process) or process.state.fault is None:
+        return 0
+    company = any(not (each.state.ended or _siblings(each, process)) for each in life if each is not process)
+    return (
+        NEXT_PROCESS_AFTER_EXIT_SECONDS
+        if company or _deliberate(process.state.fault)
+        else NEXT_PROCESS_SECONDS
+    )
