@@ -54,9 +54,10 @@ class ClusterConnection(Connection):
         """By choice a token that Kubernetes itself would refuse, rather than the user's own."""
         if token := await self._minted(names.AUDIENCE) or await self.kube.bearer_token():
             return token
-        raise Failure(
-            f"cannot get a token for namespace {self.namespace}. Check -n; with a client certificate, reading"
-            f" runs takes the `edit` role there, or the right to create tokens for the account {names.READER_ACCOUNT}"
+        raise Refused(
+            f"cannot get a token for namespace {self.namespace}. Check -n. With a client certificate, reading runs"
+            f" takes the `edit` role there, or the right to create tokens for the account {names.READER_ACCOUNT}."
+            " Viewers need a login that gives a token, and their group in the chart's access.proxySubjects"
         )
 
     async def _proxy(self) -> str:
