@@ -45,7 +45,7 @@ def draw(chart: Chart, width: int, height: int = 12) -> list[str]:
     broken = {across(x) // 2 for line in chart.lines for x in line.non_finite}
     axis = "".join("x" if column in broken else "─" for column in range(columns))
     start, end = (
-        (f"step {left:.0f}", f"{right:.0f}") if chart.axis == "step" else ("0s", spoken(right - left))
+        (f"step {left:.15g}", f"{right:.15g}") if chart.axis == "step" else ("0s", spoken(right - left))
     )
     margin = " " * AXIS_WIDTH
     return [*rows, f"{margin}└{axis}", f"{margin} {start}{end:>{columns - len(start)}}"]

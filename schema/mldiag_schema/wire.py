@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, TypeAdapter
 
 from mldiag_schema import names
 
@@ -53,6 +53,10 @@ class Point(Message):
     step: Integer | None = None
     time: Instant
     labels: Labels = Field(default_factory=dict)
+    exact_value: int | None = None
+    """An integer that is too large for `value`, which then has the nearest float."""
+    exact_step: int | FiniteFloat | None = None
+    """A step that is a fraction, or too large for `step`, which then has its whole part or nothing."""
 
 
 class Configs(Message):
@@ -135,16 +139,23 @@ class ProcessState(Message):
     """Tells the processes of one pod apart, from 0."""
     container: Name | None = None
     profiler_port: Port | None = None
+    shares_profiler: bool = False
+    """JAX's own profiles end a capture first, whichever server that uses."""
     tpu_ports: list[Port] = Field(default_factory=list, max_length=64)
     gcs_path: Name | None = None
+    stores_points: bool = False
     dropped: dict[Name, Count] = Field(default_factory=dict, max_length=16)
     """Counts of values that were not stored, by cause."""
     fault: Fault | None = None
+    suspected_fault: Fault | None = None
+    """An exception that it printed just before it ended. It is the cause only if the exit code says so."""
     thread_fault: Fault | None = None
     """The last exception that ended another thread."""
     non_finite: NonFinite | None = None
     ended: Instant | None = None
     """When the process was first known to be exiting or gone."""
+    replacing: bool = False
+    """It has stored everything, and is about to `exec` another program."""
     interrupted: bool = False
     killed: bool = False
     """It ended without running its exit handlers."""
@@ -166,7 +177,9 @@ class Pulse(Message):
     time: Instant
     first_step: Integer | None = None
     step: Integer | None = None
-    """The highest recorded so far."""
+    """The latest of the training steps."""
+    rewound: Count = 0
+    """How far the step has gone back in all, as in each new epoch. Their sum only grows."""
     first_advanced: Instant | None = None
     advances: Count = 0
     """How often the recorded step has changed."""

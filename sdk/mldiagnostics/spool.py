@@ -171,13 +171,20 @@ class SegmentWriter:
         self._spool, self._directory, self._cap = spool, directory, cap
         self._descriptor: int | None = None
         self._offset = self._segment_start = 0
+        self.crowded = False
+        """Little of the cap was left when that was last looked at."""
+
+    def look_for_room(self) -> int:
+        room = self._cap - self._spool.record_bytes()
+        self.crowded = room < self._cap / 4
+        return room
 
     def append(self, lines: list[str]) -> int:
         """Returns how many lines were not written."""
         data = "".join(lines).encode()
         try:
             if self._descriptor is None:
-                if self._spool.record_bytes() + len(data) > self._cap:
+                if len(data) > self.look_for_room():
                     return len(lines)
                 self._descriptor = open_shared(
                     self._directory.segment(self._offset), os.O_WRONLY | os.O_APPEND

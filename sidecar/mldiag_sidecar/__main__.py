@@ -16,17 +16,9 @@ import time
 from mldiag_schema.logs import log_as_json
 from mldiag_sidecar import limits
 
-DRAIN_SECONDS = 10
 STOP = {signal.SIGTERM, signal.SIGINT}
 
 log = logging.getLogger("supervisor")
-
-
-def drain_seconds() -> float:
-    """Ends before the kubelet would kill us: a Job's failure policy counts a sidecar's exit code too."""
-    grace = os.environ.get("MLDIAG_GRACE_SECONDS", "")
-    # The kubelet gives every container at least 2 s.
-    return min(DRAIN_SECONDS, max(2, int(grace)) - 0.5) if grace.isdecimal() else DRAIN_SECONDS
 
 
 def start_agent() -> int | None:
@@ -66,7 +58,7 @@ def supervise() -> None:
                 send(agent, signal.SIGTERM)
         received = signal.sigtimedwait({*STOP, signal.SIGCHLD}, 5 if agent and not stopping else 0.1)
         if received and received.si_signo in STOP and not stopping:
-            deadline, next_start = time.monotonic() + drain_seconds(), 0
+            deadline, next_start = time.monotonic() + limits.drain_seconds(), 0
             if agent:
                 send(agent, signal.SIGTERM)
         if (code := reap(agent)) is not None and agent:

@@ -6,6 +6,7 @@ import asyncio
 import contextlib
 import ctypes
 import logging
+import math
 import os
 import random
 import signal
@@ -16,7 +17,9 @@ from pydantic import ValidationError
 
 from mldiag_schema import wire
 from mldiag_schema.environment import SidecarEnvironment
-from mldiag_sidecar.exports import Exports, log_as_json
+from mldiag_schema.logs import log_as_json
+from mldiag_sidecar.exports import Exports
+from mldiag_sidecar.limits import drain_seconds
 from mldiag_sidecar.operator_client import OperatorClient, Refused
 from mldiag_sidecar.profiles import Profiles
 from mldiag_sidecar.sampler import Sampler
@@ -26,6 +29,7 @@ from mldiagnostics import spool
 ACK_SECONDS = 60
 MAX_BACKOFF = 10
 INSPECT_SECONDS = 2.5
+GIVE_UP_SHARE = 0.7  # of the time to drain, after which what is left is counted instead of sent
 PR_SET_PDEATHSIG = 1
 
 log = logging.getLogger("mldiag_sidecar")
@@ -49,11 +53,13 @@ class Agent:
         self._inspecting: set[asyncio.Task[None]] = set()
         self._clock_offset = self._asked = 0.0
         self._told: dict[str, object] = {}
+        self._give_up_at = math.inf
 
     def drain(self, hurry: bool = True) -> None:
         self._stop.set()
         if hurry:
             self._profiles.hurry()
+            self._give_up_at = min(self._give_up_at, time.monotonic() + GIVE_UP_SHARE * drain_seconds())
         self._wake.set()
 
     async def run(self) -> None:
@@ -128,6 +134,8 @@ class Agent:
                 self._wake.clear()
                 stopping = self._stop.is_set()
                 self._profiles.adopt()
+                if time.monotonic() > self._give_up_at:
+                    self._spools.give_up()
                 (updates, more), reports = self._spools.unsent(), self._profiles.unsent()
                 batch = wire.Batch(
                     sent=time.time(),

@@ -19,7 +19,6 @@ from prometheus_client.registry import Collector
 
 from mldiag_schema import wire
 from mldiag_schema.environment import SidecarEnvironment
-from mldiag_schema.logs import log_as_json as log_as_json
 from mldiag_schema.times import rfc3339
 from mldiag_sidecar.readings import SeriesKey
 from mldiag_sidecar.sampler import Sampler

@@ -1,15 +1,24 @@
-"""Hard memory limits for the sidecar's children. With the supervisor they stay below 256 MiB."""
+"""The time and memory that the sidecar's children have. With the supervisor they stay below 256 MiB."""
 
 from __future__ import annotations
 
+import os
 import sys
 
+DRAIN_SECONDS = 10
 AGENT_MIB = 136
 UPLOADER_MIB = 96
 
 # The limit counts address space that is reserved for data, of which each arena and stack takes some.
 VARIABLES = {"MALLOC_ARENA_MAX": "1", "GRPC_VERBOSITY": "NONE", "GRPC_ENABLE_FORK_SUPPORT": "0"}
 STACK_KIB = 512
+
+
+def drain_seconds() -> float:
+    """Ends before the kubelet would kill us: a Job's failure policy counts a sidecar's exit code too."""
+    grace = os.environ.get("MLDIAG_GRACE_SECONDS", "")
+    # The kubelet gives every container at least 2 s.
+    return min(DRAIN_SECONDS, max(2, int(grace)) - 0.5) if grace.isdecimal() else DRAIN_SECONDS
 
 
 def command(module: str, mebibytes: int, *arguments: str) -> list[str]:

@@ -16,6 +16,7 @@ from pydantic import BaseModel, ValidationError
 
 from mldiag_schema import wire
 from mldiagnostics import spool
+from mldiagnostics.runtime import stacks
 from mldiagnostics.spool import ProcessDirectory, Spool
 
 BATCH_BYTES = 256 * 1024
@@ -27,7 +28,7 @@ Model = TypeVar("Model", bound=BaseModel)
 def _load(model: type[Model], path: Path) -> Model | None:
     try:
         with path.open("rb") as file:
-            return model.model_validate_json(file.read(2**20))
+            return model.model_validate_json(file.read(4 * 2**20))
     except (OSError, ValidationError):
         return None
 
@@ -54,6 +55,10 @@ def read_chunk(directory: ProcessDirectory, offset: int, budget: int, ended: boo
     return None
 
 
+def _lines_from(directory: ProcessDirectory, offset: int) -> int:
+    return sum(path.read_bytes().count(b"\n", max(0, offset - first)) for first, path in directory.segments())
+
+
 def fatal_signal(path: Path) -> wire.Fault | None:
     """Reads faulthandler's report."""
     try:
@@ -64,7 +69,7 @@ def fatal_signal(path: Path) -> wire.Fault | None:
     if not (heading := re.search(r"Fatal Python error: (.{1,200})", text)):
         return None
     frames = re.findall(r'File "(.{1,500})", line (\d+) in (.{1,200})', text)[:64]
-    stack = [f"{file}:{line} in {function}" for file, line, function in frames]
+    stack = [stacks.label(file, int(line), function) for file, line, function in frames]
     own = next((frame for frame in stack if not re.search(r"^<frozen|/lib/python3|-packages/", frame)), None)
     return wire.Fault(
         time=when, type=heading[1], location=own or next(iter(stack), None), stack=stack, signal=True
@@ -77,6 +82,7 @@ class _Process:
         self.state = wire.ProcessState()
         self.alive = True
         self.sent: wire.ProcessState | None = None
+        self.given_up = False
 
     def refresh(self) -> bool:
         """Returns whether its state has changed."""
@@ -88,7 +94,7 @@ class _Process:
             self.alive = False
         state = _load(wire.ProcessState, self.directory.state) or self.state.model_copy()
         if not self.alive:
-            state.killed = state.ended is None
+            state.killed = state.ended is None and not state.replacing
             if state.killed:  # else it was a signal that the program survived, as a JVM does
                 state.fault = state.fault or fatal_signal(self.directory.fault)
             state.ended, state.profiler_port = state.ended or time.time(), None
@@ -136,6 +142,14 @@ class Spools:
         )
         return min((share for share in shares if share is not None), default=None)
 
+    def give_up(self) -> None:
+        """There is no time left to deliver the records of processes that have ended, so they are counted."""
+        for key, process in self._processes.items():
+            if not (process.alive or process.given_up):
+                left = _lines_from(process.directory, self._offsets.get(key, 0))
+                dropped = process.state.dropped | ({"not delivered in time": left} if left else {})
+                process.state, process.given_up = process.state.model_copy(update={"dropped": dropped}), True
+
     def reconnected(self, offsets: dict[str, int]) -> None:
         self._offsets = dict(offsets)
         for process in self._processes.values():
@@ -149,14 +163,17 @@ class Spools:
         keys = list(self._processes)
         self._turn = (self._turn + 1) % max(1, len(keys))  # so that a flooding process starves no other
         for key in keys[self._turn :] + keys[: self._turn]:
-            if len(updates) == wire.MAX_PROCESSES:
+            if len(updates) == wire.MAX_PROCESSES or budget < -BATCH_BYTES:
                 return updates, True
             process, update = self._processes[key], wire.ProcessUpdate(key=key)
             update.state = process.state if process.state != process.sent else None
+            budget -= len(update.state.model_dump_json()) if update.state else 0  # tracebacks can be long
             update.pulse = _load(wire.Pulse, process.directory.pulse)
             end = self._offsets.get(key, 0)
             with contextlib.suppress(OSError):
-                if chunk := read_chunk(process.directory, end, budget, not process.alive):
+                if not process.given_up and (
+                    chunk := read_chunk(process.directory, end, budget, not process.alive)
+                ):
                     update.chunk, end, budget = chunk, chunk.end, budget - (chunk.end - chunk.start)
             more |= (budget <= 0 or bool(update.chunk)) and self._written(process) > end
             if update.state or update.pulse or update.chunk:
@@ -208,4 +225,6 @@ class Spools:
 
     @staticmethod
     def _written(process: _Process) -> int:
+        if process.given_up:
+            return 0
         return max((first + spool.size_of([path]) for first, path in process.directory.segments()), default=0)

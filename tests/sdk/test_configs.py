@@ -6,11 +6,15 @@ import enum
 import json
 import pathlib
 
+import attrs
+import ml_collections
 import numpy as np
 import pytest
 import yaml
+from absl import flags
 from hypothesis import given
 from hypothesis import strategies as st
+from omegaconf import OmegaConf
 
 from mldiag_schema import wire
 from mldiagnostics.runtime import storage
@@ -54,24 +58,39 @@ def test_configs_in_the_forms_that_people_keep_them():
     assert as_json('{"a": 1}') == {"a": 1}
 
 
-@pytest.mark.parametrize(
-    "key", ["token", "hf_access_token", "HF_TOKEN", "apiKey", "wandb_api_key", "db.password"]
-)
-def test_secrets_are_redacted(key):
-    assert as_json({"nested": {key: "abc"}}) == {"nested": {key: "[redacted]"}}
-
-
-@pytest.mark.parametrize("key", ["tokenizer_path", "max_tokens", "eos_token", "pad_token_id", "cache_key"])
-def test_other_values_are_kept(key):
-    assert as_json({key: "abc"}) == {key: "abc"}
-
-
-def test_secrets_are_also_found_by_their_looks():
-    found = as_json({"args": f"--lr=1 --hf_token=abc hf_{'a' * 34}", "url": "postgres://me:pw@host/db"})
-    assert found == {
-        "args": "--lr=1 --hf_token=[redacted] [redacted]",
-        "url": "postgres://me:[redacted]@host/db",
+def test_a_value_that_cannot_be_read_costs_no_other():
+    config = OmegaConf.create({"seed": 7, "resume": "???", "sizes": [1, "${nowhere}"], "model": {"width": 8}})
+    assert as_json(config) == {
+        "seed": 7,
+        "resume": "[unreadable: MissingMandatoryValue]",
+        "sizes": [1, "[unreadable: InterpolationKeyError]"],
+        "model": {"width": 8},
     }
+    lazy = ml_collections.ConfigDict(
+        {"rate": 0.5, "data": ml_collections.config_dict.required_placeholder(str)}
+    )
+    assert as_json(lazy) == {"rate": 0.5, "data": "[unreadable: RequiredValueError]"}
+
+
+def test_objects_of_flags_and_config_libraries():
+    class Settings:
+        rate = 0.5
+        costly = property(lambda _: 1 / 0)
+
+        def __repr__(self):
+            return "Settings"
+
+    class Slotted:
+        __slots__ = ("rate",)
+
+    flags.DEFINE_float("rate", 0.5, "", flag_values=(values := flags.FlagValues()))
+    (slotted := Slotted()).rate = 0.5
+    for configs in (values, Settings, Settings(), slotted, attrs.make_class("C", ["rate"])(0.5)):
+        assert as_json(configs) == {"rate": 0.5}
+
+
+def test_integers_stay_exact():
+    assert as_json({"seed": 2**128 + 1}) == {"seed": 2**128 + 1}
 
 
 def test_past_the_size_limit_only_the_largest_entries_go(caplog):

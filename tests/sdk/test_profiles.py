@@ -94,8 +94,13 @@ def test_each_process_gets_a_port_that_is_really_free(tmp_path):
 
 @pytest.mark.parametrize(
     "own_trace",
-    ["with xprof(): work()", "start_trace(sys.argv[0] + '.trace'); work(); stop_trace()", "pass"],
-    ids=["xprof", "jax", "exit"],
+    [
+        "with xprof(): work()",
+        "start_trace(sys.argv[0] + '.trace'); work(); stop_trace()",
+        "jax.config.update('jax_enable_pgle', True); [jax.jit(lambda x: x + n)(1.0) for n in range(3)]",
+        "pass",
+    ],
+    ids=["xprof", "jax", "pgle", "exit"],
 )
 async def test_the_program_wins_over_an_on_demand_capture(tmp_path, own_trace):
     script = f"""
@@ -121,7 +126,7 @@ async def test_the_program_wins_over_an_on_demand_capture(tmp_path, own_trace):
     await asyncio.to_thread(program.finish)
     assert not program.warnings
     own = [file for file in tmp_path.rglob("*.xplane.pb") if file.parent != folder]
-    assert [b"our_own_step" in file.read_bytes() for file in own] == [True] * (own_trace != "pass")
+    assert [b"our_own_step" in file.read_bytes() for file in own] == [True] * ("work" in own_trace)
 
 
 async def test_an_on_demand_capture_gives_way_to_one_that_is_running(tmp_path):
@@ -131,6 +136,8 @@ async def test_an_on_demand_capture_gives_way_to_one_that_is_running(tmp_path):
         with xprof():
             print("tracing", flush=True); input()
             jax.profiler.start_trace("/nonexistent"); jax.profiler.stop_trace()  # collides, and must not raise
+            jax.config.update("jax_enable_pgle", True)  # and so does the profile that JAX takes unasked
+            assert jax.jit(lambda x: x + 1)(1.0) == 2
     """
     program = Program(tmp_path, script)
     program.process.stdout.readline()

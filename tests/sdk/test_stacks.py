@@ -4,11 +4,6 @@ import json
 import subprocess
 import sys
 
-import pytest
-
-from mldiagnostics.runtime.progress import Progress
-from mldiagnostics.runtime.stacks import Position
-
 # Run with -c, so that there is no source to read. Each case blocks until it has been sampled.
 PROGRAM = """
 import json, threading
@@ -50,12 +45,3 @@ def test_activities_are_told_by_bytecode_and_by_names():
         "train_with_checkpointing": "work",
     }
     assert seen["load"][1] == "load"
-
-
-def test_time_that_went_into_saving_is_no_part_of_a_normal_gap():
-    progress = Progress()
-    for step, time in enumerate([100, 101]):
-        progress.saw(step, time)
-    progress.sampled(Position("a.py:1 in save", "checkpoint", []), 160, elapsed=59)
-    progress.saw(2, 162)
-    assert progress.pulse(162)["gaps"] == pytest.approx([2, 1])

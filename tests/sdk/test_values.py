@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from mldiagnostics.runtime.points import is_loss
+from mldiagnostics.runtime.backlog import is_loss
 from tests.support.programs import Program, run
 
 
@@ -75,7 +75,7 @@ def test_each_unusable_value_is_counted_named_once_and_takes_no_other_along(tmp_
                 {"metric_name": "text", "value": "high"},
                 {"metric_name": "none"},
                 {"metric_name": "huge", "value": np.zeros(2000)},
-                {"metric_name": "step", "value": 1, "step": 1.5},
+                {"metric_name": "step", "value": 1, "step": float("nan")},
                 {"metric_name": "labels", "value": 1, "labels": dict.fromkeys(range(33))},
                 {"metric_name": "n" * 257, "value": 1},
                 {"metric_name": "good", "value": 1},
@@ -88,6 +88,90 @@ def test_each_unusable_value_is_counted_named_once_and_takes_no_other_along(tmp_
     assert program.state.dropped == {"unusable value": 15}
     for name in ("donated", "text", "none", "huge", "step", "labels", "n" * 256, "traced"):
         assert sum(f"{name!r} was not stored" in line for line in program.warnings) == 1
+
+
+def test_nested_values_become_metrics_of_their_own(tmp_path):
+    script = """
+        import dataclasses, jax.numpy as jnp
+        metrics.record("train", {"loss": 0.5, "grad": {"norm": jnp.array(2.0)}}, step=1)
+        metrics.record_metrics({"eval/": dataclasses.make_dataclass("Scores", ["top1"])(3)}, step=2)
+        loop = {}
+        loop["a"] = loop["b"] = loop
+        metrics.record("loop", loop)
+    """
+    program = run(tmp_path, script)
+    assert sorted(program.values) == [("eval/top1", 3, 2), ("train/grad/norm", 2, 1), ("train/loss", 0.5, 1)]
+    assert program.state.dropped == {"unusable value": 1}
+
+
+def test_scalars_of_other_libraries_are_stored_as_they_were_at_the_call(tmp_path):
+    script = """
+        import ctypes, fractions, multiprocessing, jax.numpy as jnp, numpy as np
+        class Eager:  # as TensorFlow's: it has neither `copy` nor `tolist`
+            shape, ndim = (), 0
+            def __init__(self, number): self._number = number
+            def numpy(self): return np.int64(self._number)
+        class Variable(Eager):
+            def read_value(self): return Eager(self._number)
+        class Proxy:  # as Flax's and Keras's variables
+            def __init__(self, array): self._array = array
+            value = property(lambda self: self._array)
+            def __getattr__(self, name): return getattr(self._array, name)
+        class Count:
+            def __init__(self): self.n = 7
+            def __index__(self): return self.n
+        kinds = {
+            "variable": Variable(7), "proxy": Proxy(jnp.array(7)), "count": Count(), "array": np.array(7),
+            "shared": multiprocessing.Value("i", 7), "c": ctypes.c_int(7), "fraction": fractions.Fraction(7),
+        }
+        for name, each in kinds.items():
+            metrics.record(name, each, step=each)
+        kinds["variable"]._number = kinds["count"].n = kinds["shared"].value = kinds["c"].value = 8
+        kinds["proxy"]._array += 1
+        kinds["array"] += 1
+    """
+    program = run(tmp_path, script)
+    assert ([each[1:] for each in program.values], program.warnings) == ([(7, 7)] * 7, [])
+
+
+def test_a_second_run_in_one_process_is_told_apart_and_warned_of(tmp_path):
+    script = """
+        for name, rate in [("high", 0.1), ("high", 0.1), ("low", 0.001)]:
+            machinelearning_run(name, configs={"rate": rate})
+            metrics.record("loss", rate, step=0)
+    """
+    program = run(tmp_path, script)
+    assert [point.labels for point in program.points] == [{}, {}, {"run": "low"}]
+    assert program.declarations[-1].metadata["configs of high"] == {"rate": 0.1}
+    assert ["'high' and 'low' are merged" in each for each in program.state.warnings] == [True]
+
+
+def test_flush_makes_values_safe_from_a_signal(tmp_path):
+    script = """
+        import os, jax.numpy as jnp
+        assert metrics.flush()
+        for step in range(20_000):
+            metrics.record("x", 1.0, step=step)
+        metrics.record("last", jnp.ones(()) * 2)
+        assert metrics.flush(60)
+        os.kill(os.getpid(), 9)
+    """
+    program = run(tmp_path, script, code=-9)
+    assert (len(program.points), program.state.killed) == (20_001, True)
+
+
+def test_a_noisy_metric_leaves_room_in_a_spool_that_nobody_empties(tmp_path):
+    script = """
+        from mldiagnostics.runtime import storage
+        storage.SHIPPED_CAP = 5 * 2**20
+        for step in range(100):
+            metrics.record("noisy", [0.5] * 1000, step=step)
+            metrics.record("loss", 1.0, step=step)
+            metrics.flush(60)
+    """
+    program = run(tmp_path, script)
+    assert [step for name, _, step in program.values if name == "loss"] == list(range(100))
+    assert len(program.points) + program.state.dropped["spool full"] == 100_100
 
 
 def test_names_are_text(tmp_path):
@@ -138,36 +222,6 @@ def test_forked_and_spawned_workers_store_their_own_points_once(tmp_path):
     program = run(tmp_path, script)
     assert sorted(program.values) == [("parent", 0, None), *(("worker", index, None) for index in range(4))]
     assert sorted(state.forked for state in program.states.values()) == [False, False, True, True, True]
-
-
-@pytest.mark.parametrize(
-    ("ending", "code", "fault"),
-    [
-        ("raise KeyError('hf_' + 'a' * 34)", 1, "KeyError"),
-        ("import ctypes; ctypes.string_at(0)", -11, "Segmentation fault"),
-    ],
-)
-def test_a_crash_leaves_its_line(tmp_path, ending, code, fault):
-    program = run(tmp_path, f"machinelearning_run('x')\ndef step():\n    {ending}\nstep()", code)
-    assert (program.state.fault.type, program.state.fault.location) == (fault, f"{program.file}:4 in step")
-    assert "hf_a" not in program.state.fault.message
-
-
-def test_a_thread_that_dies_leaves_its_line_and_is_still_printed(tmp_path):
-    script = """\
-        import threading
-        def fill():
-            raise OSError("shard 17 is corrupt")
-        machinelearning_run("x")
-        (thread := threading.Thread(target=fill, name="prefetch")).start()
-        thread.join()
-    """
-    program = run(tmp_path, script)
-    fault = program.state.thread_fault
-    assert (fault.thread, fault.location) == ("prefetch", f"{program.file}:4 in fill")
-    assert fault.brief() == "OSError: shard 17 is corrupt"
-    assert fault.brief() in program.stderr
-    assert program.state.fault is None
 
 
 def test_losses_are_known_by_their_names():

@@ -77,7 +77,9 @@ def _write_events(folder: Path, metrics: dict[str, list[dict[str, Any]]]) -> Non
             tag = "/".join([name, *(f"{key}={value}" for key, value in sorted(point["labels"].items()))])
             step, time = counts[source, tag] if point["step"] is None else point["step"], unix(point["time"])
             counts[source, tag] += 1
-            events[source].append((time, event_files.scalar(time, step, tag, float(point["value"]))))
+            events[source].append(
+                (time, event_files.scalar(time, int(step), tag, float(str(point["value"]))))
+            )
     for source, records in events.items():
         (folder / source).mkdir(parents=True, exist_ok=True)
         records.sort(key=lambda record: record[0])

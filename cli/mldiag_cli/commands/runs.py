@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+import typer
+
 from mldiag_cli import output
 from mldiag_cli.connection import Connection
 from mldiag_cli.options import RunName
 from mldiag_cli.output import Format
 from mldiag_schema import names
 from mldiag_schema.durations import spoken
-from mldiag_schema.records import Goodput, HostDetail, RunDetail
+from mldiag_schema.records import Goodput, HostDetail, Profile, RunDetail
 
-MAX_HOSTS = 32
+SCREEN_LINES = 40
+SHOWN_WARNINGS = 5
 
 
 async def runs(connection: Connection, form: Format) -> None:
@@ -32,51 +38,104 @@ async def runs(connection: Connection, form: Format) -> None:
     output.show(form, found, headers, rows)
 
 
-async def describe(connection: Connection, form: Format, run: RunName) -> None:
-    """Show a run with its configs, attempts, hosts and profiles."""
+async def describe(
+    connection: Connection,
+    form: Format,
+    run: RunName,
+    configs: Annotated[bool, typer.Option("--configs", help="Show all configs, and each in full.")] = False,
+) -> None:
+    """Show a run with its attempts, hosts, profiles and configs, on one screen."""
     detail = await connection.run(run)
     if form != Format.TABLE:
         output.show(form, detail, ["field", "value"], output.flattened(detail.model_dump(mode="json")))
         return
-    output.console.print(
-        output.table(["", ""], [row for row in _summary(detail) if row[1] not in (None, "")])
-    )
-    output.section(
-        "Attempts",
-        ["attempt", "began", "lasted", "first step", "last step"],
-        [
-            [
-                a.number,
-                f"{output.age(a.started)} ago",
-                a.ended and spoken(a.ended - a.started),
-                a.first_step,
-                a.last_step,
-            ]
-            for a in detail.attempts
-        ],
-    )
-    _goodput(detail.goodput)
-    incidents = [
-        [i.kind, f"{output.age(i.started)} ago", "resolved" if i.resolved else "open", i.summary]
-        for i in detail.incidents
+    summary = [row for row in _summary(detail) if row[1] not in (None, "")]
+    output.console.print(output.table(["", ""], summary))
+    sections = [
+        _attempts(detail),
+        _goodput(detail.goodput),
+        _incidents(detail),
+        _hosts(detail),
+        _profiles(detail),
     ]
-    output.section("Incidents", ["kind", "began", "state", "summary"], incidents[-5:])
-    _hosts(detail)
-    output.section(
-        "Profiles",
-        ["session", "kind", "phase", "hosts", "location"],
-        [
-            [p.session, p.kind, p.phase, f"{p.hosts.succeeded}/{p.hosts.total}", p.location]
-            for p in detail.profiles
-        ],
+    _show_within(SCREEN_LINES - len(summary), [*sections, *([] if configs else [_some_configs(detail)])])
+    for part, values in detail.configs if configs else ():
+        output.section(f"Configs: {part}", ["", ""], output.flattened(values))
+
+
+class _Section(NamedTuple):
+    title: str
+    headers: list[str]
+    rows: Sequence[Sequence[object]]
+    """The most telling first."""
+    rest: str = "-o json gives all"
+
+
+def _show_within(lines: int, sections: list[_Section]) -> None:
+    """Sections that are short leave their share of the lines to the others."""
+    sections = [section for section in sections if section.rows]
+    lines -= sum(2 + any(section.headers) for section in sections)
+    most = max(
+        (most for most in range(2, SCREEN_LINES) if sum(min(most, len(s.rows)) for s in sections) <= lines),
+        default=2,
     )
-    notes = [[p.session, r.pod, r.reason, r.message] for p in detail.profiles for r in p.results if r.message]
-    output.section("Notes on profiles", ["session", "pod", "reason", "message"], notes[-MAX_HOSTS:])
-    for part, configs in detail.configs:
-        output.section(f"Configs: {part}", ["", ""], output.flattened(configs))
+    for title, headers, rows, rest in sections:
+        shown = f": {most} of {len(rows):,}; {rest}" if len(rows) > most else ""
+        output.section(title + shown, headers, rows[:most])
 
 
-def _summary(detail: RunDetail) -> list[list[object]]:
+def _attempts(detail: RunDetail) -> _Section:
+    rows = [
+        [
+            a.number,
+            f"{output.age(a.started)} ago",
+            a.ended and spoken(a.ended - a.started),
+            a.first_step,
+            a.last_step,
+        ]
+        for a in reversed(detail.attempts)
+    ]
+    return _Section("Attempts", ["attempt", "began", "lasted", "first step", "last step"], rows)
+
+
+def _incidents(detail: RunDetail) -> _Section:
+    rows = [
+        [i.kind, f"{output.age(i.started)} ago", "resolved" if i.resolved else "open", i.summary]
+        for i in sorted(detail.incidents, key=lambda incident: (bool(incident.resolved), -incident.number))
+    ]
+    return _Section("Incidents", ["kind", "began", "state", "summary"], rows, "`mldiag why` has more")
+
+
+def _profiles(detail: RunDetail) -> _Section:
+    def note(profile: Profile) -> str:
+        return next((f"{each.pod}: {each.message}" for each in profile.results if each.message), "")
+
+    rows = [
+        [p.session, p.kind, p.phase, f"{p.hosts.succeeded}/{p.hosts.total}", p.location, note(p)]
+        for p in reversed(detail.profiles)
+    ]
+    return _Section("Profiles", ["session", "kind", "phase", "hosts", "location", "note"], rows)
+
+
+def _some_configs(detail: RunDetail) -> _Section:
+    """What the SDK collected takes a line for each part."""
+    collected = [
+        (part, ", ".join(f"{key}={output.plain(value)}" for key, value in values.items()))
+        for part, values in detail.configs
+        if values and part != "user"
+    ]
+    rows = [
+        [_shortened(key, 40), _shortened(output.plain(value), 100)]
+        for key, value in [*collected, *output.flattened(detail.configs.user)]
+    ]
+    return _Section("Configs", ["", ""], rows, "--configs shows all")
+
+
+def _shortened(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def _summary(detail: RunDetail) -> Sequence[Sequence[object]]:
     dropped = ", ".join(f"{count:,} ({cause})" for cause, count in detail.dropped.items())
     return [
         ["Name", detail.name],
@@ -90,11 +149,15 @@ def _summary(detail: RunDetail) -> list[list[object]]:
         ["Profiles go to", detail.gcs_path],
         ["Points not stored", dropped],
         ["Data may be missing from", ", ".join(detail.incomplete[:5])],
-        ["Warnings", " ".join(detail.warnings)],
+        *[["Warning", warning] for warning in detail.warnings[:SHOWN_WARNINGS]],
+        [
+            "Warnings",
+            f"{more} more; -o json gives all" if (more := len(detail.warnings[SHOWN_WARNINGS:])) else "",
+        ],
     ]
 
 
-def _goodput(goodput: Goodput) -> None:
+def _goodput(goodput: Goodput) -> _Section:
     parts = {
         name: getattr(goodput, name)
         for name in ("productive", "queued", "starting", "stalled", "repeated", "unmeasured")
@@ -103,12 +166,12 @@ def _goodput(goodput: Goodput) -> None:
         "repeated": f"{output.counted(goodput.repeated_steps, 'step')} lost to restarts",
         "unmeasured": "no step was recorded",
     }
-    rows = [
-        [name, spoken(part), f"{part / goodput.total:.0%}", notes.get(name, " ")]
+    shares = [
+        f"{name} {spoken(part)} ({', '.join(filter(None, [f'{part / goodput.total:.0%}', notes.get(name)]))})"
         for name, part in parts.items()
         if part > 0
     ]
-    output.section("Goodput", ["", "", "", ""], rows)
+    return _Section("Goodput", [""], [[", ".join(shares)]] if shares else [])
 
 
 def _note(host: HostDetail) -> str:
@@ -124,9 +187,8 @@ def _note(host: HostDetail) -> str:
     return "; ".join(filter(None, notes))
 
 
-def _hosts(detail: RunDetail) -> None:
+def _hosts(detail: RunDetail) -> _Section:
     hosts = [host for host in detail.hosts if host.attempt == detail.attempt or not host.gone]
-    shown = sorted(hosts, key=lambda host: not _note(host))[:MAX_HOSTS] if len(hosts) > MAX_HOSTS else hosts
     rows = [
         [
             h.pod,
@@ -137,8 +199,6 @@ def _hosts(detail: RunDetail) -> None:
             "yes" if h.reporting else "no",
             _note(h),
         ]
-        for h in shown
+        for h in sorted(hosts, key=lambda host: not _note(host))
     ]
-    output.section("Hosts", ["pod", "node", "rank", "attempt", "phase", "reporting", "note"], rows)
-    if len(shown) < len(hosts):
-        output.say(f"and {len(hosts) - len(shown)} more; -o json lists all")
+    return _Section("Hosts", ["pod", "node", "rank", "attempt", "phase", "reporting", "note"], rows)

@@ -1,4 +1,4 @@
-"""Record values. These calls append to a queue and return."""
+"""Record values. These calls append to a queue and return; only `flush` waits."""
 
 from __future__ import annotations
 
@@ -8,11 +8,23 @@ from typing import Any
 
 from mldiagnostics.custom_types.metric_types import MetricType
 from mldiagnostics.runtime import recorder
+from mldiagnostics.runtime.backlog import (
+    GREED,
+    MAX_BYTES,
+    MAX_NAME_LENGTH,
+    NUMBER_BYTES,
+    UNREAD_BYTES,
+    Metric,
+    backlog,
+)
 from mldiagnostics.runtime.notices import harmless
-from mldiagnostics.runtime.points import MAX_QUEUED, dropped, queue
-from mldiagnostics.runtime.values import Unusable, snapshot
+from mldiagnostics.runtime.text import as_text
+from mldiagnostics.runtime.values import MAX_ELEMENTS, Nested, Unread, count, snapshot
 
-__all__ = ["record", "record_metrics"]
+__all__ = ["flush", "record", "record_metrics"]
+
+MAX_LABELS = 32
+MAX_NESTED = 16 * MAX_ELEMENTS
 
 
 def record(
@@ -22,24 +34,53 @@ def record(
     labels: Mapping[str, Any] | None = None,
     record_on_all_hosts: bool = False,
 ) -> None:
-    """Record a number, or a list of them as one point each, labelled `index`.
+    """Record a number; a list as one point each, labelled `index`; or a dict as `name/key` for each key.
 
-    `value` and `step` may be Python, NumPy, JAX or PyTorch scalars; one that the device is still
+    `value` and `step` may be scalars of Python or of any array library; one that the device is still
     computing is read when it is ready. Only rank 0's values are kept unless `record_on_all_hosts`.
     """
-    if recorder.active is None:
-        with harmless("start recording"):
-            recorder.ensure()
-    if type(value) is not float:
-        value = snapshot(value)
-    if type(step) is not int:
-        step = snapshot(step)
-    if labels is not None:
-        labels = _copy(labels)
-    if len(queue) < MAX_QUEUED:
-        queue.append((metric_name, value, step, labels, record_on_all_hosts, time()))
-    else:
-        dropped["queue full"] += 1
+    # This is the hot path, so it is written out in one piece.
+    metric = None
+    try:
+        metric, now = backlog.metrics.get(metric_name) or _new_metric(metric_name), time()
+        metric.newest = (step if type(step) is int else None, now)
+        size = metric.call_bytes
+        if metric.bytes + size <= GREED * (MAX_BYTES - backlog.bytes - size):
+            size, unread, pairs = NUMBER_BYTES, False, None
+            if type(value) is not float:
+                value = snapshot(value)
+                unread = type(value) is Unread
+                size = (UNREAD_BYTES if unread else NUMBER_BYTES) * (count(value) or 1)
+            if type(step) is not int and step is not None:
+                step = snapshot(step)
+                unread |= type(step) is Unread
+                size += (UNREAD_BYTES if type(step) is Unread else NUMBER_BYTES) * count(step)
+            if labels is not None or backlog.run_label:
+                pairs = _label_pairs(labels)
+                for key, text in pairs:
+                    unread |= type(text) is Unread
+                    size += NUMBER_BYTES + len(key) + (UNREAD_BYTES if type(text) is Unread else len(text))
+            metric.call_bytes = size
+            if metric.bytes + size <= GREED * (MAX_BYTES - backlog.bytes - size):
+                backlog.bytes += size
+                metric.bytes += size
+                calls, lane = (metric.unread, backlog.unread) if unread else (metric.plain, backlog.plain)
+                calls.append((value, step, pairs, record_on_all_hosts, now, size))
+                if metric not in lane.waiting:
+                    lane.add(metric)
+                return
+            metric.call_bytes = (
+                size if metric.bytes else 0
+            )  # one call that was too large must not bar the next
+        if backlog.first_rank or record_on_all_hosts:
+            backlog.overflowed += 1 if type(value) is float else count(value)
+    except Nested as nested:
+        with harmless("read a dict of values"):
+            for name, leaf in _leaves(as_text(metric_name), nested.items):
+                record(name, leaf, step, labels, record_on_all_hosts)
+    except Exception as error:  # no value may raise into the program
+        with harmless("read a metric's name"):
+            backlog.refuse(metric.name if metric else as_text(metric_name), error)
 
 
 def record_metrics(
@@ -52,21 +93,70 @@ def record_metrics(
     with harmless("read the items of record_metrics"):
         items: Iterable[Any] = metrics_data
         if isinstance(items, Mapping):
-            named = "metric_name" in items
-            items = (
-                [items] if named else [{"metric_name": key, "value": value} for key, value in items.items()]
-            )
+            if "metric_name" not in items:
+                for name, value in items.items():
+                    record(name, value, step, None, record_on_all_hosts)
+                return
+            items = [items]
         for item in items:
-            if not isinstance(item, Mapping) or "metric_name" not in item:
-                record("record_metrics", Unusable("each item must be a dict with metric_name and value"))
+            if (type(item) is not dict and not isinstance(item, Mapping)) or "metric_name" not in item:
+                recorder.ensure()
+                backlog.refuse(
+                    "record_metrics", ValueError("each item must be a dict with metric_name and value")
+                )
                 continue
             own_step = item.get("step")
             chosen = step if own_step is None else own_step
             record(item["metric_name"], item.get("value"), chosen, item.get("labels"), record_on_all_hosts)
 
 
-def _copy(labels: Any) -> Any:
+def flush(timeout: float = 10.0) -> bool:
+    """Wait until what was recorded so far is safe from the end of this process, even by a signal.
+
+    It waits for arrays that are not ready. Returns False if `timeout` seconds were not enough.
+    """
+    with harmless("flush"):
+        return recorder.active is None or recorder.active.flush(timeout)
+    return False
+
+
+def _new_metric(name: object) -> Metric:
+    with harmless("start recording"):
+        recorder.ensure()
+    return backlog.metric("" if name is None else as_text(name))
+
+
+def _label_pairs(labels: Any) -> tuple[tuple[str, Any], ...]:
+    """Each value is text, or `Unread` if even printing it may wait for a device."""
     try:
-        return dict(labels)
-    except Exception:  # reported with the metric's name, by the background thread
-        return Unusable(f"its labels are a {type(labels).__name__}, not a dict")
+        given = dict(() if labels is None else labels)
+    except (TypeError, ValueError):
+        raise ValueError(f"its labels are a {type(labels).__name__}, not a dict") from None
+    if len(given) > MAX_LABELS:
+        raise ValueError(f"it has {len(given)} labels; the limit is {MAX_LABELS}")
+    return tuple(
+        (key if type(key) is str else as_text(key), value if type(value) is str else _label(value))
+        for key, value in {**(backlog.run_label or {}), **given}.items()
+    )
+
+
+def _label(value: Any) -> object:
+    on_device = hasattr(value, "is_ready") or hasattr(value, "detach")
+    return snapshot(value) if on_device else as_text(value)
+
+
+def _leaves(prefix: str, items: Mapping[Any, Any]) -> list[tuple[str, Any]]:
+    """A dict that holds itself ends at the limit on names' length, or at that on their number."""
+    leaves: list[tuple[str, Any]] = []
+    inner = [(prefix, items)]
+    for prefix, items in inner:
+        if len(leaves) + len(inner) + len(items) > MAX_NESTED:
+            backlog.refuse(inner[0][0], ValueError(f"it holds more than {MAX_NESTED:,} values"))
+            return []
+        for key, value in items.items():
+            name = f"{prefix.rstrip('/')}/{as_text(key)}"
+            if isinstance(value, Mapping) and len(name) <= MAX_NAME_LENGTH:
+                inner.append((name, value))
+            else:
+                leaves.append((name, value))
+    return leaves

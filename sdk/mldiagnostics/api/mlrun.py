@@ -16,12 +16,15 @@ from mldiagnostics.custom_types.mlrun_types import (
     ServingEngine,
 )
 from mldiagnostics.runtime import recorder, storage
+from mldiagnostics.runtime.backlog import MAX_NAME_LENGTH, backlog
 from mldiagnostics.runtime.configs import as_json
 from mldiagnostics.runtime.notices import harmless, log, warn_once
-from mldiagnostics.runtime.points import MAX_NAME_LENGTH
 from mldiagnostics.runtime.text import as_text
 
 __all__ = ["machinelearning_run"]
+
+_named: MLRun | None = None
+"""The last run that this process gave a name."""
 
 
 def machinelearning_run(
@@ -49,6 +52,8 @@ def machinelearning_run(
 ) -> MLRun:
     """Name this workload's run and store its configs. A second call updates the same run.
 
+    If it gives another name, as in a sweep, the points from then on get that as their label `run`.
+
     `name` defaults to the workload's. `gcs_path` is where profiles go: a bucket path or a mounted
     directory. `on_demand_xprof` opens the profiler's port, so that profiles can be taken from
     outside. All other arguments are kept as metadata and change nothing.
@@ -75,7 +80,8 @@ def machinelearning_run(
                 "gcs_path": run.gcs_path,
                 "configs": {"user": dict(run.configs)},
                 "metadata": as_json(
-                    {k: v for k, v in metadata.items() if v is not None}, "the run's metadata"
+                    {k: v for k, v in metadata.items() if v is not None} | _set_apart(given_name, run),
+                    "the run's metadata",
                 ),
             }
         )
@@ -83,6 +89,21 @@ def machinelearning_run(
     if on_demand_xprof:
         start_on_demand_xprof()
     return run
+
+
+def _set_apart(name: str, run: MLRun) -> dict[str, Any]:
+    """A workload is one run, so several are merged. Returns metadata that keeps the last one's configs."""
+    global _named
+    earlier, _named = _named, run if name else _named
+    if not (name and earlier) or name == earlier.display_name:
+        return {}
+    backlog.run_label = {"run": name}
+    warn_once(
+        "runs",
+        f"the runs {earlier.display_name!r} and {name!r} are merged into {run.name}, because a workload is one"
+        " run. Later runs' points have the label `run`, and earlier runs' configs are kept in the metadata",
+    )
+    return {f"configs of {earlier.display_name}": earlier.configs}
 
 
 def _short(value: object, what: str) -> str:

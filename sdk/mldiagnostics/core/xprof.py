@@ -62,10 +62,11 @@ class Xprof(contextlib.ContextDecorator):
                 warn_once("nested", f"profile {session} is not taken, because another is running")
                 return
             try:
+                profiler.share(active.turn)
                 active.turn.take()
                 options = library.ProfileOptions()
                 options.python_tracer_level = 0  # it slows call-heavy code several times
-                self._trace = _Trace(session, time.time(), library.ProfilerSession(options), active)
+                self._trace = _Trace(session, time.time(), profiler.SharedSession.original(options), active)
             finally:
                 if self._trace is None:
                     active.turn.give_back()
@@ -146,11 +147,11 @@ def _export_profile(trace: _Trace, gcs_path: str | None) -> None:
 def start_on_demand_xprof(port: int = profiler.FIRST_PORT) -> None:
     """Open the profiler's port: this one, or the next that is free. It has no authentication."""
     with harmless("open the profiler's port"):
-        recorder.ensure().open_profiler(port)
+        recorder.ensure().port.open(port)
 
 
 def stop_on_demand_xprof() -> None:
     """Close the profiler's port."""
     with harmless("close the profiler's port"):
         if recorder.active:
-            recorder.active.close_profiler()
+            recorder.active.port.close()

@@ -8,18 +8,17 @@ from __future__ import annotations
 
 import glob
 import importlib
+import math
 import os
+import posix
 import signal
 import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from mldiagnostics import spool
-
-if TYPE_CHECKING:
-    import subprocess
 
 INTERVAL = 5
 DEADLINE = 20
@@ -49,35 +48,45 @@ def present() -> str | None:
 
 
 class ReaderProcess:
+    """It uses `posix` directly: what gevent makes of `subprocess` and `os` works only on the main thread."""
+
     def __init__(self, output: Path) -> None:
         self._output = output
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child: int | None = None
         self._next_start = 0.0
 
     def keep_running(self) -> None:
-        if (self._child and self._child.poll() is None) or time.monotonic() < self._next_start:
+        if self._is_running() or time.monotonic() < self._next_start:
             return
         self._next_start = time.monotonic() + RESTART_AFTER
-        if (self._child and self._child.returncode == 0) or not (kind := present()):
-            return  # it ends by itself only when its library is not installed
-        import subprocess
-
+        if not (kind := present()):
+            return
         path = os.pathsep.join([str(Path(spool.__file__).parents[1]), *filter(None, sys.path)])
-        environment = {**os.environ, "PYTHONPATH": path, "MLDIAG_DIR": "", "TPU_SKIP_MDS_QUERY": "1"}
-        quiet = subprocess.DEVNULL
-        self._child = subprocess.Popen(
+        self._child = posix.posix_spawn(
+            sys.executable,
             [sys.executable, "-c", f"import {__name__} as m; m.main()", kind, str(self._output)],
-            env=environment,
-            stdin=quiet,
-            stdout=quiet,
-            stderr=quiet,
-            start_new_session=True,
+            {**os.environ, "PYTHONPATH": path, "MLDIAG_DIR": "", "TPU_SKIP_MDS_QUERY": "1"},
+            file_actions=[(os.POSIX_SPAWN_OPEN, stream, os.devnull, os.O_RDWR, 0) for stream in range(3)],
+            setpgroup=0,  # so that Ctrl-C and the program's own signals to its group pass it by
+            setsigmask=(),
         )
 
     def stop(self) -> None:
-        if self._child and self._child.poll() is None:
-            self._child.kill()
-            self._child.wait(1)
+        if self._is_running() and self._child:
+            posix.kill(self._child, signal.SIGKILL)
+            posix.waitpid(self._child, 0)
+
+    def _is_running(self) -> bool:
+        if self._child:
+            try:
+                ended, status = posix.waitpid(self._child, os.WNOHANG)
+            except ChildProcessError:  # the program has collected it
+                ended, status = self._child, 1
+            if ended:
+                self._child = None
+                if status == 0:  # it ends by itself only when its library is not installed
+                    self._next_start = math.inf
+        return self._child is not None
 
 
 class Readings:
@@ -153,6 +162,7 @@ READERS: dict[str, tuple[str, Callable[[Readings], None], str]] = {
 
 def main() -> None:
     (source, read, distribution), output, parent = READERS[sys.argv[1]], Path(sys.argv[2]), os.getppid()
+    os.closerange(3, 2**20)  # native libraries leave theirs open, and a device's must not outlive the program
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     os.nice(10)
 

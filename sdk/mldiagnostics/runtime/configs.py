@@ -1,24 +1,34 @@
-"""Configs, in whatever form people keep them, as JSON."""
+"""Configs, in whatever form people keep them, as JSON without secrets."""
 
 from __future__ import annotations
 
 import contextlib
 import dataclasses
 import datetime
+import functools
 import json
 import math
+import operator
 import os
 import types
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from enum import Enum
 from typing import Any
 
+from mldiagnostics.runtime import secrets
 from mldiagnostics.runtime.notices import warn_once
-from mldiagnostics.runtime.text import REDACTED, as_text, names_a_secret, redact
+from mldiagnostics.runtime.text import as_text
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
+MAX_DIGITS = 4000  # JSON parsers refuse longer numbers
+
+# Of absl's flags, MaxText, named tuples, pydantic, transformers, and others that follow them.
+_AS_DICT = ("flag_values_dict", "get_keys", "_asdict", "model_dump", "to_dict", "as_dict")
+
+Read = Callable[[], Any]
+"""Gives one value. Each is read by itself, because a config library may raise for one that is not set."""
 
 
 def as_json(configs: object, what: str = "configs") -> dict[str, Any]:
@@ -26,7 +36,8 @@ def as_json(configs: object, what: str = "configs") -> dict[str, Any]:
     if isinstance(configs, str):
         with contextlib.suppress(ValueError):
             configs = json.loads(configs)
-    plain = {} if configs is None else _Converter().convert(configs, (), secret=False)
+    secrets.remember_environment()
+    plain = {} if configs is None else _Converter().convert(lambda: configs, (), "")
     if not isinstance(plain, dict):
         plain = {"value": plain}
     sizes = {key: len(json.dumps({key: value})) for key, value in plain.items()}
@@ -49,61 +60,116 @@ class _Converter:
     def __init__(self) -> None:
         self._values = 0
 
-    def convert(self, value: Any, parents: tuple[int, ...], secret: bool) -> Any:
+    def convert(self, read: Read, parents: tuple[int, ...], secret_name: str) -> Any:
+        """`secret_name` is the name, its own or that of something around it, that makes it a secret."""
         self._values += 1
-        if id(value) in parents:
-            return "[refers to itself]"
         if len(parents) > MAX_DEPTH or (self._values > MAX_VALUES and len(parents) > 1):
             warn_once(
                 "config limits", f"configs are cut off past {MAX_DEPTH} levels or {MAX_VALUES:,} values"
             )
             return "[cut off]"
         try:
-            return self._convert(value, (*parents, id(value)), secret)
+            if id(value := read()) in parents:
+                return "[refers to itself]"
+            return self._convert(value, (*parents, id(value)), secret_name)
         except Exception as error:  # the user's own code ran; one entry must not take the others along
-            return f"[unreadable {type(value).__name__}: {type(error).__name__}]"
+            return f"[unreadable: {type(error).__name__}]"
 
-    def _convert(self, value: Any, parents: tuple[int, ...], secret: bool) -> Any:
+    def _convert(self, value: Any, parents: tuple[int, ...], secret_name: str) -> Any:
         if isinstance(value, Enum):
-            return self.convert(value.value if isinstance(value.value, str) else value.name, parents, secret)
-        if value is None or isinstance(value, bool):
-            return value
-        if isinstance(value, int):
-            return int(value) if abs(value) < 2**64 else str(value)
-        if isinstance(value, float):
-            return float(value) if math.isfinite(value) else json.dumps(value)
-        if (fields := _fields(value)) is not None:
-            named = ((as_text(key), item) for key, item in fields.items())
-            return {key: self.convert(item, parents, secret or names_a_secret(key)) for key, item in named}
-        if isinstance(value, Set):
-            value = sorted(value, key=str)
-        if isinstance(value, Sequence) and not isinstance(value, str | bytes | bytearray | range):
-            return [self.convert(item, parents, secret) for item in value]
-        if hasattr(value, "shape") and hasattr(value, "tolist") and not isinstance(value, type):
+            value = value.value if isinstance(value.value, str) else value.name
+        if value is None or isinstance(value, int | float | str | bytes | bytearray | range):
+            return _leaf(value, secret_name)
+        if hasattr(type(value), "tolist") and hasattr(value, "shape"):
             on_host = type(value).__module__ == "numpy" or getattr(value, "is_cpu", False)
             if math.prod(value.shape) <= 1024 and (on_host or getattr(value, "is_ready", bool)()):
-                return self.convert(value.tolist(), parents, secret)
+                return self.convert(value.tolist, parents, secret_name)
             return f"{value.dtype}{list(value.shape)}"  # reading it would wait for the device
-        text = as_text(_described(value))
-        return REDACTED if secret and text else redact(text)
+        if (fields := _fields(value, outermost=len(parents) == 1)) is not None:
+            return self._dict(fields, parents, secret_name)
+        if isinstance(value, Set):
+            value = sorted(value, key=str)
+        if isinstance(value, Sequence):
+            return self._list(value, parents, secret_name)
+        return _leaf(value, secret_name)
+
+    def _dict(self, fields: dict[str, Read], parents: tuple[int, ...], secret_name: str) -> dict[str, Any]:
+        label = next((read for key, read in fields.items() if key.lower() in ("name", "key")), None)
+        paired = label and any(key.lower() == "value" for key in fields)  # as Kubernetes writes variables
+        found = {}
+        for key, read in fields.items():
+            name = self.convert(label, parents, "") if label and paired and key.lower() == "value" else key
+            found[secrets.redact(key)] = self.convert(read, parents, _secret(name) or secret_name)
+        return found
+
+    def _list(self, items: Sequence[Any], parents: tuple[int, ...], secret_name: str) -> list[Any]:
+        """An item is named by the one before it: a flag of a command line, or the first of a pair."""
+        found: list[Any] = []
+        for index in range(len(items)):
+            read, before = functools.partial(operator.getitem, items, index), found[-1] if found else None
+            names = isinstance(before, str) and (before.startswith("-") or len(items) == 2)
+            name = _secret(before) if names and not {*"= "} & {*str(before)} else ""
+            if name and isinstance(item := self.convert(read, parents, ""), str) and item.startswith("--"):
+                name = ""  # the flag before it was a switch
+            found.append(self.convert(read, parents, name or secret_name))
+        return found
 
 
-def _fields(value: Any) -> Mapping[Any, Any] | None:
-    if isinstance(value, Mapping):
+def _secret(name: object) -> str:
+    return name if isinstance(name, str) and secrets.names_a_secret(name) else ""
+
+
+def _leaf(value: Any, secret_name: str) -> Any:
+    if value is None or isinstance(value, bool):
         return value
-    if isinstance(value, type):
-        return None
+    if isinstance(value, int):
+        value = int(value) if value.bit_length() < 3.3 * MAX_DIGITS else hex(value)
+    elif isinstance(value, float):
+        value = float(value) if math.isfinite(value) else json.dumps(value)
+    else:
+        value = as_text(_described(value))
+    if secret_name and value != "" and secrets.hides(secret_name, value):
+        secrets.remember(str(value))
+        return secrets.REDACTED
+    return secrets.redact(value) if isinstance(value, str) else value
+
+
+def _fields(value: Any, outermost: bool) -> dict[str, Read] | None:
+    """None unless it is made of named values. What was given as the configs is, whatever its class."""
+    kind = type(value)
+
+    def by(getter: Callable[[Any, Any], Any], keys: Iterable[Any]) -> dict[str, Read]:
+        return {as_text(key): functools.partial(getter, value, key) for key in keys}
+
+    if isinstance(value, type | types.ModuleType):  # a class or a module that is used as a namespace
+        return by(getattr, filter(functools.partial(_is_setting, value), dir(value))) if outermost else None
+    if isinstance(value, Mapping) or (hasattr(kind, "keys") and hasattr(kind, "__getitem__")):
+        return by(operator.getitem, value.keys())
     if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, types.SimpleNamespace) or type(value).__name__ == "Namespace":
-        return dict(vars(value))
-    # Named tuples, pydantic, and ml_collections or transformers.
-    for method in ("_asdict", "model_dump", "to_dict"):
-        if callable(getattr(type(value), method, None)):
-            return dict(getattr(value, method)())
-    if type(value).__repr__.__qualname__ == "object.__repr__" and hasattr(value, "__dict__"):
-        return {key: item for key, item in vars(value).items() if not key.startswith("_")} or None
+        return by(getattr, (field.name for field in dataclasses.fields(value)))
+    if hasattr(kind, "__attrs_attrs__"):
+        return by(getattr, (field.name for field in kind.__attrs_attrs__))
+    for method in _AS_DICT:
+        if callable(getattr(kind, method, None)):
+            with contextlib.suppress(Exception):  # then its attributes may still be read one by one
+                return _fields(dict(getattr(value, method)()), outermost)
+            outermost = True
+    if isinstance(value, types.SimpleNamespace) or kind.__name__ == "Namespace":
+        return by(getattr, vars(value))
+    if not isinstance(value, Sequence | Set) and (
+        outermost or kind.__repr__.__qualname__ == "object.__repr__"
+    ):
+        own = [*getattr(value, "__dict__", ()), *getattr(kind, "__slots__", ())]
+        own += [name for name in dir(kind) if _is_setting(kind, name)] if outermost else []
+        return by(getattr, (name for name in own if not name.startswith("_"))) or None
     return None
+
+
+def _is_setting(namespace: object, name: str) -> bool:
+    """Not a method, an import, or a property, which could do any amount of work."""
+    value = getattr(namespace, name, None)
+    code = callable(value) or hasattr(type(value), "__get__") or isinstance(value, types.ModuleType)
+    return not (code or name.startswith("_"))
 
 
 def _described(value: Any) -> object:

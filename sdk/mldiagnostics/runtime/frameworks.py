@@ -8,7 +8,8 @@ from collections.abc import Callable
 from typing import Any
 
 from mldiagnostics.runtime.notices import harmless
-from mldiagnostics.runtime.text import as_text, redact
+from mldiagnostics.runtime.secrets import redact
+from mldiagnostics.runtime.text import as_text
 
 
 def imported(name: str) -> Any:
@@ -26,22 +27,13 @@ def jax_backend() -> Any:
     return getattr(sys.modules.get("jax._src.xla_bridge"), "_default_backend", None)
 
 
-def jax_is_tracing() -> bool:
-    state = getattr(sys.modules.get("jax._src.profiler"), "_profile_state", None)
-    return getattr(state, "profile_session", None) is not None
-
-
-def on_jax_compile(callback: Callable[[], None]) -> bool:
-    """Returns whether JAX is there to be asked."""
-
+def on_jax_compile(callback: Callable[[], None]) -> None:
     def listener(event: str, *_values: object, **_labels: object) -> None:
         if event.endswith("/backend_compile_duration"):
             with harmless("note a compilation"):
                 callback()
 
-    if jax := imported("jax"):
-        jax.monitoring.register_event_duration_secs_listener(listener)
-    return jax is not None
+    imported("jax").monitoring.register_event_duration_secs_listener(listener)
 
 
 def _variable(*names: str) -> int | None:

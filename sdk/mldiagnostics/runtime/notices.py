@@ -1,4 +1,4 @@
-"""The SDK's log. Trouble gets one warning, however often it recurs."""
+"""The SDK's log. Trouble gets one warning, however often it recurs, and `mldiag describe` shows it too."""
 
 from __future__ import annotations
 
@@ -6,16 +6,21 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
+from mldiagnostics.runtime.secrets import redact
+from mldiagnostics.runtime.text import as_text
+
 MAX_WARNINGS = 100
 
 log = logging.getLogger("mldiagnostics")
-_given: set[str] = set()
+given: dict[str, str] = {}
+"""The warnings so far, by topic."""
 
 
 def warn_once(topic: str, message: str) -> None:
-    if topic not in _given and len(_given) < MAX_WARNINGS:
-        _given.add(topic)
-        log.warning("mldiagnostics: %s", message)
+    if topic not in given and len(given) < MAX_WARNINGS:
+        given[topic] = redact(as_text(message)[:4000])[:1000]
+        with contextlib.suppress(Exception):  # the program's own log handlers run here
+            log.warning("mldiagnostics: %s", given[topic])
 
 
 @contextlib.contextmanager

@@ -1,151 +1,207 @@
-"""From queued calls of `metrics.record` to lines of the spool."""
+"""From the backlog's plain calls to lines of the spool."""
 
 from __future__ import annotations
 
 import collections
+import functools
 import json
 import logging
 import math
-import re
-from collections.abc import Iterator
+import sys
+import time
+from operator import itemgetter
 from typing import Any
 
+from mldiagnostics import spool
 from mldiagnostics.runtime import values
+from mldiagnostics.runtime.backlog import (
+    MAX_NAME_LENGTH,
+    POINTS_PER_SECOND,
+    Allowance,
+    Call,
+    Metric,
+    backlog,
+    is_evaluation,
+)
 from mldiagnostics.runtime.notices import warn_once
 from mldiagnostics.runtime.progress import Progress
 from mldiagnostics.runtime.text import as_text
+from mldiagnostics.runtime.values import Number
 
-MAX_QUEUED = 250_000
-MAX_WAITING = 20_000
-MAX_NAMES = 10_000
-MAX_NAME_LENGTH = 256
-MAX_LABELS = 32
 MAX_LABEL_LENGTH = 1024
-SLICE = 2000  # calls converted between two writes
-_QUALIFIER = "train(ing)?|val(id(ation)?)?|eval|test|total|mean|avg|step|epoch"  # as in `loss_train`
+LINES_A_TURN = 64
+LINES_A_WRITE = 2000
+LONGEST_PASS = 0.5  # seconds, after which the pulse has its turn
+EXACT_FLOATS = 2**53  # up to here, a float holds every integer
 
-Call = tuple[Any, Any, Any, Any, bool, float]
-"""Name, value, step, labels, whether every host stores it, and the time."""
-
-# Appending to a deque is atomic and needs no lock, which is all that the training thread does.
-queue: collections.deque[Call] = collections.deque()
-dropped: collections.Counter[str] = collections.Counter()
+Labels = tuple[tuple[str, str], ...]
+Line = tuple[float, str]
+"""A point's time, and its text."""
 
 _metrics_log = logging.getLogger("mldiagnostics.metrics")
-_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
-class PointReader:
-    def __init__(self, progress: Progress, also_log: bool) -> None:
+class PointWriter:
+    def __init__(self, writer: spool.SegmentWriter, progress: Progress, also_log: bool) -> None:
         self.non_finite: dict[str, Any] | None = None
-        self.waiting: list[Call] = []
-        self._progress = progress
-        self._also_log = also_log
-        self._losses: dict[str, bool] = {}  # every name seen, and whether it is a loss
+        self.stored_any = False
+        self._writer, self._progress, self._also_log = writer, progress, also_log
         self._finite_steps: dict[str, int | None] = {}
+        self._rate = Allowance()
+        self._written: collections.Counter[Metric] = collections.Counter()
+        self._total = 0
 
-    def slices(self, first_rank: bool) -> Iterator[list[str]]:
-        """Lines for what is queued now. Arrays that are not ready wait for the next call."""
-        calls, self.waiting = self.waiting, []
-        remaining = len(queue)
-        while calls or remaining:
-            take = min(remaining, SLICE)
-            remaining -= take
-            calls += [queue.popleft() for _ in range(take)]
-            if lines := [line for call in calls for line in self._lines(call, first_rank)]:
-                yield lines
-            calls = []
+    def write(self) -> None:
+        """As much as the allowances permit."""
+        lane, deadline = backlog.plain, time.monotonic() + LONGEST_PASS
+        lines: list[Line] = []
+        logs = self._also_log and _metrics_log.isEnabledFor(logging.INFO)
+        for metric in lane.serve(
+            lambda: (backlog.hurried or self._rate.left) and time.monotonic() < deadline
+        ):
+            lines += self._take_turn(metric, logs)
+            if metric.plain:
+                lane.add(metric)
+            if len(lines) >= LINES_A_WRITE:
+                self._append(lines)
+        began = time.thread_time()
+        self._append(lines)
+        lane.spend(time.thread_time() - began)
 
-    def _lines(self, call: Call, first_rank: bool) -> list[str]:
-        name = "a metric"
-        try:
-            name = as_text(call[0])
-            return [_encode(point) + "\n" for point in self._points(name, call, first_rank or call[4])]
-        except values.NotReady:
-            if len(self.waiting) < MAX_WAITING:
-                self.waiting.append(call)
-            else:
-                dropped["never ready"] += 1
-        except Exception as error:  # one bad value must not take others with it
-            dropped["unusable value"] += 1
-            warn_once(f"metric {name[:60]}", f"a value of {name[:MAX_NAME_LENGTH]!r} was not stored: {error}")
-        return []
+    def note_newest(self) -> None:
+        """While we are behind, the queued calls are old news, and the job must not seem to have stopped."""
+        for lane in (backlog.plain, backlog.unread):
+            if lane.behind:
+                some = list(lane.waiting)[:LINES_A_TURN]
+                for metric in [*some, *(loss for loss in backlog.losses if loss.bytes)]:
+                    self._progress.saw_call(metric, *metric.newest)
 
-    def _points(self, name: str, call: Call, stored: bool) -> list[dict[str, Any]]:
-        given_name, given, given_step, given_labels, _, time = call
-        watched = self._admit(name if given_name is not None else "")
-        step = values.step_number(given if name == "step" and given_step is None else given_step)
-        if not (stored or watched):
-            self._progress.saw(step, time)
+    def _take_turn(self, metric: Metric, logs: bool) -> list[Line]:
+        lines: list[Line] = []
+        freed = 0
+        for _ in range(min(LINES_A_TURN, len(metric.plain))):
+            call = metric.plain.popleft()
+            freed += call[5]
+            try:
+                lines += [(call[4], text) for text in self._lines(metric, call, logs)]
+            except Exception as error:  # one bad value must not take others with it
+                backlog.refuse(metric.name, error)
+            if len(lines) >= LINES_A_TURN:
+                break
+        backlog.release(metric, freed)
+        if backlog.overflowed and not metric.bytes:  # its last calls may have been dropped
+            self._progress.saw_call(metric, *metric.newest)
+        self._written[metric] += len(lines)
+        self._total += len(lines)
+        if self._writer.crowded and self._written[metric] > 1.5 * self._total / len(self._written):
+            self._count_lost(len(lines))  # what room is left is for the quieter metrics
             return []
-        value = values.plain(given)
-        self._progress.saw(step, time)  # only now: the device has done this step
-        numbers = [values.number(leaf) for leaf in values.flattened(value)]
-        if watched:
-            self._watch(name, numbers, step, time)
+        if not backlog.hurried:
+            self._rate.spend(len(lines) / POINTS_PER_SECOND)
+        return lines
+
+    def _lines(self, metric: Metric, call: Call, logs: bool) -> list[str]:
+        value, step, labels, everywhere, when, _ = call
+        labels = labels and _checked(labels)
+        if type(step) is not int:
+            step = values.step_number(value if step is None and metric.name == "step" else step)
+        self._progress.saw(metric, metric.evaluates or (bool(labels) and _evaluates(labels)), step, when)
+        stored = everywhere or backlog.first_rank
+        if not (stored or metric.is_loss):
+            return []
+        listed = type(value) is list
+        numbers = [
+            each if type(each) is float else values.number(each) for each in (value if listed else [value])
+        ]
+        if metric.is_loss:
+            self._watch(metric.name, numbers, step, when)
         if not stored:
             return []
-        labels, points = _labels(given_labels), []
-        for index, number in enumerate(numbers):
-            own = {**labels, "index": str(index)} if isinstance(value, list) else labels
-            points.append(
-                {"kind": "point", "name": name, "value": number, "step": step, "time": time, "labels": own}
-            )
-            if self._also_log:
-                fields = {
-                    "metric": name,
-                    "value": number if math.isfinite(number) else str(number),
-                    "step": step,
-                }
-                extra = {"json_fields": fields, "labels": own}  # Cloud Logging's handler reads these
-                _metrics_log.info("%s=%s step=%s", name, number, step, extra=extra)
-        return points
+        if logs:
+            _log(metric.name, numbers, step, dict(labels or ()), listed)
+        start = f'{_opening(metric.name)}{_step_fields(step)},"time":{when!r},'
+        if not listed:
+            return [f"{start}{_value_fields(numbers[0])}{_closing(labels)}"]
+        start += '"labels":{' + "".join(f"{json.dumps(k)}:{json.dumps(v)}," for k, v in labels or ())
+        return [f'{start}"index":"{index}"}},{_value_fields(each)}}}\n' for index, each in enumerate(numbers)]
 
-    def _admit(self, name: str) -> bool:
-        if name not in self._losses:
-            if not 0 < len(name) <= MAX_NAME_LENGTH:
-                raise ValueError(f"a metric's name has 1 to {MAX_NAME_LENGTH} characters")
-            if len(self._losses) >= MAX_NAMES:
-                raise ValueError(f"a run has at most {MAX_NAMES:,} metric names; use labels for what varies")
-            self._losses[name] = is_loss(name)
-        return self._losses[name]
+    def _append(self, lines: list[Line]) -> None:
+        if lines:
+            self.stored_any = True
+            lines.sort(key=itemgetter(0))  # back into the order of the calls
+            self._count_lost(self._writer.append([text for _, text in lines]))
+            lines.clear()
 
-    def _watch(self, name: str, numbers: list[float], step: int | None, time: float) -> None:
-        bad = next((number for number in numbers if not math.isfinite(number)), None)
+    @staticmethod
+    def _count_lost(count: int) -> None:
+        if count:
+            backlog.dropped["spool full"] += count
+            warn_once("spool", "points are being dropped: the spool is full or not writable")
+
+    def _watch(self, name: str, numbers: list[Number], step: Number | None, when: float) -> None:
+        bad = [number for number in numbers if type(number) is float and not math.isfinite(number)]
         first = self.non_finite
         if first is None:
-            if bad is None:
-                self._finite_steps[name] = step
+            if not bad:
+                self._finite_steps[name] = _whole(step)
             else:
-                self.non_finite = {"name": name, "value": json.dumps(bad), "step": step, "time": time}
+                self.non_finite = {
+                    "name": name,
+                    "value": json.dumps(bad[0]),
+                    "step": _whole(step),
+                    "time": when,
+                }
                 self.non_finite["finite_step"] = self._finite_steps.get(name)
         elif first["name"] == name:
-            self.non_finite = {
-                **first,
-                "recovered": None if bad is not None else first.get("recovered") or time,
-            }
+            self.non_finite = {**first, "recovered": None if bad else first.get("recovered") or when}
 
 
-def is_loss(name: str) -> bool:
-    """`best_loss` starts at infinity, and `loss_scale` is no loss."""
-    words = re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower())
-    if {"best", "min", "lowest", "scale", "std", "var"} & set(words):
-        return False
-    meant = [word for word in words if not re.fullmatch(_QUALIFIER, word)]
-    return meant[-1:] == ["loss"] or name.lower().startswith(("loss/", "losses/"))
+def _whole(step: Number | None) -> int | None:
+    return math.floor(step) if step is not None and abs(step) < 2**63 else None
 
 
-def _labels(given: Any) -> dict[str, str]:
-    if not given:
-        return {}
-    if isinstance(given, values.Unusable):
-        raise ValueError(given.reason)
-    labels = {as_text(key): as_text(value) for key, value in given.items()}
-    if len(labels) > MAX_LABELS:
-        raise ValueError(f"it has {len(labels)} labels; the limit is {MAX_LABELS}")
-    for key, value in labels.items():
-        if not 0 < len(key) <= MAX_NAME_LENGTH or len(value) > MAX_LABEL_LENGTH:
-            raise ValueError(
-                f"a label's name has 1 to {MAX_NAME_LENGTH} characters, and its value at most {MAX_LABEL_LENGTH:,}"
-            )
-    return labels
+def _step_fields(step: Number | None) -> str:
+    if type(step) is int and abs(step) < 2**63:
+        return f'"step":{step}'
+    return '"step":null' if step is None else f'"step":{json.dumps(_whole(step))},"exact_step":{step!r}'
+
+
+def _value_fields(value: Number) -> str:
+    if type(value) is float:
+        return f'"value":{value!r}' if value - value == 0 else f'"value":{json.dumps(value)}'
+    if abs(value) <= EXACT_FLOATS:
+        return f'"value":{value}'
+    nearest = float(max(-sys.float_info.max, min(value, sys.float_info.max)))
+    return f'"value":{nearest!r},"exact_value":{value}'
+
+
+@functools.lru_cache(maxsize=4096)
+def _opening(name: str) -> str:
+    return f'{{"kind":"point","name":{json.dumps(name)},'
+
+
+@functools.lru_cache(maxsize=256)
+def _checked(labels: Labels) -> Labels:
+    if not all(0 < len(key) <= MAX_NAME_LENGTH and len(text) <= MAX_LABEL_LENGTH for key, text in labels):
+        raise ValueError(
+            f"a label's name has 1 to {MAX_NAME_LENGTH} characters, and its value at most {MAX_LABEL_LENGTH:,}"
+        )
+    return tuple((as_text(key), as_text(text)) for key, text in labels)
+
+
+@functools.lru_cache(maxsize=256)
+def _closing(labels: Labels | None) -> str:
+    return f',"labels":{json.dumps(dict(labels))}}}\n' if labels else "}\n"
+
+
+@functools.lru_cache(maxsize=256)
+def _evaluates(labels: Labels) -> bool:
+    return any(is_evaluation(value) for key, value in labels if key != "run")
+
+
+def _log(name: str, numbers: list[Number], step: Number | None, labels: dict[str, str], listed: bool) -> None:
+    for index, number in enumerate(numbers):
+        fields = {"metric": name, "value": number if number - number == 0 else str(number), "step": step}
+        # Cloud Logging's handler reads these.
+        extra = {"json_fields": fields, "labels": {**labels, "index": str(index)} if listed else labels}
+        _metrics_log.info("%s=%s step=%s", name, number, step, extra=extra)

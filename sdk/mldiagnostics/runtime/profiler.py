@@ -11,11 +11,12 @@ import importlib
 import os
 import socket
 import sys
-import threading
 import time
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, ClassVar
 
 from mldiagnostics import spool
+from mldiagnostics.runtime import native
 from mldiagnostics.runtime.notices import harmless, warn_once
 
 FIRST_PORT = 9999
@@ -69,24 +70,25 @@ class Turn:
         self._directory = directory
         self._holders = 0
         self._descriptor: int | None = None
-        self._lock = threading.Lock()
+        self._lock = native.new_reentrant_lock()  # a session that is collected gives its turn back
 
     @property
     def taken(self) -> bool:
         return self._holders > 0
 
-    def take(self) -> None:
+    def take(self, patience: float = PATIENCE) -> bool:
+        """Returns False if a capture is still running. Either way, `give_back` must follow."""
         with self._lock, harmless("coordinate with on-demand profiles"):
             self._holders += 1
-            if self._holders > 1:
-                return
-            os.close(spool.open_shared(self._directory.profiler_wanted))
-            deadline = time.monotonic() + PATIENCE
-            while time.monotonic() < deadline:
-                self._descriptor = spool.try_lock(self._directory.profiler_lock)
-                if self._descriptor is not None:
-                    return
-                time.sleep(0.01)
+            if self._holders == 1:
+                os.close(spool.open_shared(self._directory.profiler_wanted))
+                deadline = time.monotonic() + patience
+                while (lock := spool.try_lock(self._directory.profiler_lock)) is None:
+                    if time.monotonic() > deadline:
+                        break
+                    native.sleep(0.01)
+                self._descriptor = lock
+        return self._descriptor is not None
 
     def give_back(self) -> None:
         with self._lock, harmless("coordinate with on-demand profiles"):
@@ -101,47 +103,111 @@ class Turn:
             self._descriptor = None
 
 
-class JaxGuard:
-    """Takes the place of the lock that `jax.profiler.start_trace` and `stop_trace` hold.
+class SharedSession:
+    """Takes the place of jaxlib's `ProfilerSession`, through which JAX takes all of its own profiles.
 
-    That covers them under whatever name they were imported. Should the profiler have been busy
-    all the same, JAX would raise in `stop_trace` and stay stuck; the guard prevents both.
+    Those are `jax.profiler.start_trace`, and the ones that JAX takes unasked under `JAX_ENABLE_PGLE`.
+    Each first ends an on-demand capture. Should the profiler be busy all the same, jaxlib would raise
+    into the program; the session then gives an empty profile instead.
     """
 
-    def __init__(self, state: Any, turn: Turn) -> None:
-        self._state, self._turn = state, turn
-        self._lock, state.lock = state.lock, self
-        self._taken = False
+    original: ClassVar[Any] = None
+    turn: ClassVar[Turn | None] = None
+    """Unset in a fork, where nothing can be captured."""
 
-    def __enter__(self) -> None:
-        self._lock.acquire()
-        try:
-            if not self._taken:
-                self._taken = True
-                self._turn.take()
-        except BaseException:  # such as Ctrl-C while waiting
-            self._lock.release()
+    _turn: Turn | None = None
+    _session: Any = None
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        if turn := SharedSession.turn:
+            self._turn = turn
+            turn.take()
+        with _unless_busy():
+            self._session = SharedSession.original(*arguments, **options)
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("stop"):
+            return getattr(self._session, name)
+
+        def stop(*arguments: Any, **options: Any) -> Any:
+            try:
+                with _unless_busy():
+                    return getattr(self._session, name)(*arguments, **options) if self._session else b""
+                return b""
+            finally:
+                self._give_back()
+
+        return stop
+
+    def __del__(self) -> None:
+        self._session = None
+        self._give_back()
+
+    def _give_back(self) -> None:
+        turn, self._turn = self._turn, None
+        if turn and turn is SharedSession.turn:
+            turn.give_back()
+
+
+@contextlib.contextmanager
+def _unless_busy() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if "Another profiling session active" not in str(error):
             raise
+        warn_once("collision", "JAX's own profile is empty, because another was being taken")
 
-    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> bool:
-        collided = error is not None and "Another profiling session active" in str(error)
-        try:
-            if collided:
-                self._state.reset()
-                warn_once("collision", "jax.profiler took no trace, because another was being taken")
-            if self._state.profile_session is None:
-                self._taken = False
+
+def share(turn: Turn) -> None:
+    """From now on, JAX's own profiles take this turn."""
+    SharedSession.turn = turn
+    if SharedSession.original is None:
+        SharedSession.original = library().ProfilerSession
+        library().ProfilerSession = SharedSession
+
+
+class Port:
+    """The server through which this process is captured, while the program wants one."""
+
+    def __init__(self, turn: Turn, wanted: bool) -> None:
+        self.server: Server | None = None
+        self._turn, self._wanted = turn, wanted
+        self._lock = native.new_lock()
+
+    def open(self, first_port: int = FIRST_PORT) -> None:
+        with self._lock:
+            self._wanted = False
+            share(self._turn)
+            self.server = self.server or Server(first_port)
+
+    def saw_jax(self) -> None:
+        """The program may run a server of its own, so its profiler is shared even without ours."""
+        share(self._turn)
+        if self._wanted:
+            self.open()
+
+    def close(self, patience: float = PATIENCE) -> None:
+        with self._lock:
+            self._wanted = False
+            if server := self.server:
+                self.server = None
+                if self._turn.take(patience):
+                    server.stop()
+                else:
+                    keep_forever(server)
                 self._turn.give_back()
-        finally:
-            self._lock.release()
-        return collided
 
-    def remove(self) -> None:
-        self._state.lock = self._lock
+    def release_in_child(self) -> None:
+        SharedSession.turn = None
+        self._turn.close()
+        if self.server:
+            self.server.claim.close()
+            keep_forever(self.server)
 
 
 def keep_forever(server: Server) -> None:
-    """In a fork the server's threads are gone, and destroying it at exit would wait for them."""
+    """Destroying it at exit would wait for a capture to end or, in a fork, for threads that are gone."""
     import ctypes
 
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(server))

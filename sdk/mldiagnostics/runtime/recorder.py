@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import faulthandler
+import functools
 import itertools
 import json
 import os
@@ -13,23 +14,44 @@ import re
 import sys
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from mldiagnostics import spool
-from mldiagnostics.runtime import frameworks, points, profiler, stacks, storage
+from mldiagnostics.runtime import (
+    faults,
+    forks,
+    frames,
+    frameworks,
+    native,
+    notices,
+    profiler,
+    stacks,
+    storage,
+)
 from mldiagnostics.runtime.accelerators import ReaderProcess
-from mldiagnostics.runtime.faults import FaultWatch
+from mldiagnostics.runtime.backlog import MAX_BYTES, backlog
 from mldiagnostics.runtime.notices import harmless, warn_once
+from mldiagnostics.runtime.points import PointWriter
 from mldiagnostics.runtime.progress import Progress
+from mldiagnostics.runtime.readers import Readers
 
 TICK = 0.1
-EXIT_PATIENCE = 3.0  # for arrays that are not ready yet
-EXIT_DEADLINE = 8.0  # without progress, should the disk hang
+HURRIED_TICK = 0.002
+# An exit waits this long for the backlog, and then this long for the last files: under 10 s in all.
+EXIT_FLUSH, EXIT_CLOSE = 5.0, 3.5
+SUDDEN_FLUSH = 1.5  # before `os._exit` and `exec`, whose callers are in a hurry
+SHOWN_WARNINGS = 16
 
 active: Recorder | None = None
-_starting = threading.Lock()
+_starting = native.new_reentrant_lock()  # a signal handler may record
 _parent: Recorder | None = None
+
+
+class _Flush(NamedTuple):
+    asked: float
+    done: native.Bell
 
 
 class Recorder:
@@ -41,40 +63,46 @@ class Recorder:
             self.spool.processes / f"{time.time_ns():x}-{os.urandom(3).hex()}"
         )
         self.turn = profiler.Turn(self.directory)
+        self.port = profiler.Port(self.turn, wanted=not parent and os.environ.get("MLDIAG_XPROF") == "true")
         self.gcs_path: str | None = parent.gcs_path if parent else None
         self.forked = parent is not None
         self.slot = 0
-        self.server: profiler.Server | None = None
-        self._server_wanted = not parent and os.environ.get("MLDIAG_XPROF") == "true"
-        self._server_lock = threading.Lock()
-        self._guard: profiler.JaxGuard | None = None
         self._is_copy = parent is not None  # after a fork, JAX must not be touched
         self._jax_rank: int | None = parent._jax_rank if parent else None
         self._started = time.time()
         self._ended: float | None = None
+        self._replacing = False
+        self._suspect: faults.Fault | None = None
         self._descriptors: list[int] = []
         self._owns_faulthandler = False
         self._writer = spool.SegmentWriter(self.spool, self.directory, self.home.cap)
         self._declarations: list[dict[str, Any]] = []
         self._progress = Progress()
-        self._points = points.PointReader(self._progress, also_log=not self.home.shipped)
-        self._faults = FaultWatch()
-        self._reader = ReaderProcess(self.spool.readings)
+        self._points = PointWriter(self._writer, self._progress, also_log=not self.home.shipped)
+        self._readers = Readers()
+        self._accelerators = ReaderProcess(self.spool.readings)
         self._written_state: dict[str, Any] = {}
         self._described: tuple[str | None, bool] | None = None
-        self._stop = threading.Event()
-        self._thread = threading.Thread(target=self._run, name="mldiagnostics", daemon=True)
+        self._flushes: list[_Flush] = []
+        self._exit_flush_left = EXIT_FLUSH
+        self._stopping = False
+        self._wake, self._stopped = native.Bell(), native.Bell()
 
     def start(self) -> None:
         with harmless(f"write to {self.home.directory}"):
             self._create_files()
-        if not self._is_copy:
-            self._faults.watch_exits()
-            self._faults.watch_threads()
-        self._thread.start()
-        atexit.register(self.finish)
-        if finalize := getattr(sys.modules.get("multiprocessing.util"), "Finalize", None):
-            finalize(None, self.finish, exitpriority=0)  # its workers end without running atexit
+        if frames.FREE_THREADED:
+            warn_once(
+                "sampling", "stacks are not sampled: on a free-threaded Python that can crash the process"
+            )
+        if not self._is_copy:  # a fork inherits these
+            faults.watch.install(before_sudden_end=functools.partial(_finish, SUDDEN_FLUSH))
+            _flush_before_exec()
+            atexit.register(_finish, EXIT_FLUSH)
+        # gevent gives each greenlet an ident of its own, which is not that of the thread.
+        on_main = threading.get_native_id() == os.getpid()
+        main = native.ident() if on_main else threading.main_thread().ident
+        native.start_thread(functools.partial(self._run, main))
 
     def rank(self) -> int:
         if not self._is_copy:
@@ -84,31 +112,42 @@ class Recorder:
     def declare(self, declaration: dict[str, Any]) -> None:
         self._declarations.append(declaration)
 
-    def open_profiler(self, port: int = profiler.FIRST_PORT) -> None:
-        with self._server_lock:
-            self._server_wanted = False
-            self.server = self.server or profiler.Server(port)
-            self._guard_jax()
+    def flush(self, seconds: float) -> bool:
+        """Waits until the calls so far, and the state, are in the spool."""
+        if self._stopping or native.ident() in native.ours:
+            return False
+        self._flushes.append(request := _Flush(time.time(), native.Bell()))
+        self._wake.ring()
+        try:
+            return request.done.wait(seconds)
+        finally:
+            self._flushes.remove(request)
 
-    def close_profiler(self) -> None:
-        with self._server_lock:
-            self._server_wanted = False
-            if server := self.server:
-                self.server = None
-                self.turn.take()  # the server would wait for a capture to end
-                server.stop()
-                self.turn.give_back()
+    def flush_for_exit(self, seconds: float = EXIT_FLUSH) -> None:
+        """The exit has begun, though other exit handlers may take long, and may still record."""
+        began = time.monotonic()
+        if self._ended is None:
+            self._ended = time.time()
+        self.flush(max(0.5, min(seconds, self._exit_flush_left)))
+        self._exit_flush_left -= time.monotonic() - began
 
-    def finish(self) -> None:
-        if active is self and not self._stop.is_set():
-            self._stop.set()
-            queued = points.MAX_QUEUED + 1
-            while self._thread.is_alive() and len(points.queue) < queued:
-                queued = len(points.queue)
-                self._thread.join(EXIT_DEADLINE)
-            # Destroying the server waits for a running capture, which would hold up the exit.
-            with harmless("close the profiler's port"):
-                self.close_profiler()
+    def finish(self, seconds: float) -> None:
+        if not self._stopping:
+            self.flush_for_exit(seconds)
+            self._stopping = True
+            self._wake.ring()
+            if not self._stopped.wait(min(seconds, EXIT_CLOSE)) and self.port.server:
+                profiler.keep_forever(self.port.server)
+
+    def replace(self, call: Callable[[], None]) -> None:
+        """Around `exec`, which ends this program without a word, unless it fails."""
+        with harmless("flush before exec"):
+            self._replacing = True
+            self._replacing = self.flush(SUDDEN_FLUSH)
+        try:
+            call()
+        finally:
+            self._replacing = False
 
     def release_in_child(self) -> None:
         """A fork shares our locks, and would make this process look alive after its end."""
@@ -117,12 +156,7 @@ class Recorder:
         for descriptor in self._descriptors:
             os.close(descriptor)
         self._writer.close()
-        self.turn.close()
-        if self._guard:
-            self._guard.remove()
-        if self.server:
-            self.server.claim.close()
-            profiler.keep_forever(self.server)
+        self.port.release_in_child()
 
     def _create_files(self) -> None:
         if not self.home.shipped:
@@ -146,90 +180,92 @@ class Recorder:
             faulthandler.enable(self._descriptors[-1], all_threads=False)
             self._owns_faulthandler = True
 
-    def _run(self) -> None:
+    def _run(self, main: int | None) -> None:
         jitter = random.Random()  # else samples could fall in step with training; not the program's generator
-        main, listening = threading.main_thread().ident, self._is_copy
-        sampled = housekept = time.monotonic() - TICK
-        for tick in itertools.count():
-            with harmless("sample the stack"):
-                now = time.monotonic()
-                if not self.forked and (position := stacks.position(main)):
-                    self._progress.sampled(position, time.time(), now - sampled)
-                sampled = now
-                listening = listening or frameworks.on_jax_compile(stacks.note_dispatch)
-            self._flush()
-            if tick == 0 or sampled - housekept >= 1:
-                housekept = sampled
-                self._housekeep()
-            if self._stop.wait(TICK * jitter.uniform(0.5, 1.5)):
-                break
-        self._drain()
+        sampled, housekept = time.monotonic() - TICK, -float("inf")
+        while not self._stopping:
+            with forks.working:
+                if (now := time.monotonic()) - sampled >= TICK / 2:
+                    with harmless("sample the stack"):
+                        if not self.forked and (position := stacks.position(main)):
+                            self._progress.sampled(position, time.time(), now - sampled)
+                    sampled = now
+                self._store()
+                if now - housekept >= 1:
+                    housekept = now
+                    self._housekeep()
+            self._wake.wait(HURRIED_TICK if backlog.hurried else TICK * jitter.uniform(0.5, 1.5))
+        self._close()
+        self._stopped.ring()
 
-    def _flush(self) -> None:
+    def _store(self) -> None:
+        flushes = list(self._flushes)
+        backlog.hurried = bool(flushes)
+        with harmless("collect configs"):
+            self._describe()
         with harmless("store metrics"):
             while self._declarations and not self._writer.append([json.dumps(self._declarations[0]) + "\n"]):
                 del self._declarations[0]
-            for lines in self._points.slices(
-                first_rank=bool(points.queue or self._points.waiting) and self.rank() == 0
-            ):
-                if lost := self._writer.append(lines):
-                    points.dropped["spool full"] += lost
-                    warn_once(
-                        "spool", f"points are being dropped: {self.home.directory} is full or not writable"
-                    )
-        with harmless("open the profiler's port"):
-            if self._server_wanted and frameworks.imported("jax"):
-                self.open_profiler()
-            elif self.server and not self._guard:
-                with self._server_lock:
-                    self._guard_jax()
+            backlog.first_rank = self.rank() == 0
+            self._points.write()
+            self._points.note_newest()
+            self._readers.wake()
+        done = [request for request in flushes if not backlog.holds_calls_from(request.asked)]
+        if done:
+            self._write_pulse()
+        self._write_state()
+        for request in done:
+            request.done.ring()
+
+    def _housekeep(self) -> None:
+        self._write_pulse()
+        with harmless("look at the spool"):
+            if self._writer.crowded:
+                self._writer.look_for_room()
+        if self.forked:
+            return
+        with harmless("answer the sidecar"):
+            for request in spool.entries(self.directory.requests):
+                self._answer(request)
+        with harmless("read the accelerators"):
+            if self.home.shipped and self.slot == 0:
+                self._accelerators.keep_running()
+            if not (self._is_copy or self._ended) and (readings := frameworks.memory_readings()):
+                spool.write_json(self.directory.readings, {"time": time.time(), "readings": readings})
+
+    def _close(self) -> None:
+        with harmless("store the last metrics"):
+            self._readers.stop()
+            backlog.abandon()
+            self._suspect = faults.watch.suspect(self._ended or time.time())
+        self._write_pulse()
+        self._write_state()
+        self._readers.join()
+        with harmless("stop reading the accelerators"):
+            self._accelerators.stop()
+        with harmless("close the profiler's port"):
+            self.port.close(patience=EXIT_CLOSE / 2)
+
+    def _write_pulse(self) -> None:
+        with harmless("report progress"):
+            if not self.forked:
+                pulse = {**self._progress.pulse(time.time()), "tracing": self.turn.taken}
+                spool.write_json(self.directory.pulse, pulse)
+
+    def _write_state(self) -> None:
         with harmless("report this process's state"):
             if (state := self._state()) != self._written_state:
                 spool.write_json(self.directory.state, state)
                 self._written_state = state
 
-    def _housekeep(self) -> None:
-        if self.forked:
-            return
-        with harmless("report progress"):
-            self._write_pulse()
-        with harmless("answer the sidecar"):
-            for request in spool.entries(self.directory.requests):
-                self._answer(request)
-        with harmless("collect configs"):
-            self._describe()
-        with harmless("read the accelerators"):
-            if self.home.shipped and self.slot == 0:
-                self._reader.keep_running()
-            if not self._is_copy and (readings := frameworks.memory_readings()):
-                spool.write_json(self.directory.readings, {"time": time.time(), "readings": readings})
-
-    def _drain(self) -> None:
-        self._ended = time.time()
-        deadline = time.monotonic() + EXIT_PATIENCE
-        with harmless("collect configs"):
-            self._describe()
-        self._flush()
-        while self._points.waiting and time.monotonic() < deadline:
-            time.sleep(0.01)
-            self._flush()
-        if self._points.waiting:
-            points.dropped["never ready"] += len(self._points.waiting)
-            warn_once("exit", f"{len(self._points.waiting)} values were still being computed at exit")
-            self._points.waiting = []
-            self._flush()
-        with harmless("report progress"):
-            if not self.forked:
-                self._write_pulse()
-            self._reader.stop()
-
-    def _write_pulse(self) -> None:
-        tracing = self.turn.taken or frameworks.jax_is_tracing()
-        spool.write_json(self.directory.pulse, {**self._progress.pulse(time.time()), "tracing": tracing})
-
     def _state(self) -> dict[str, Any]:
-        if points.dropped["queue full"]:
-            warn_once("queue", f"points are being dropped: more than {points.MAX_QUEUED:,} are waiting")
+        if backlog.overflowed:
+            warn_once(
+                "queue",
+                "values are recorded faster than they can be stored without slowing the job, and more than"
+                f" {MAX_BYTES >> 20} MiB are waiting. The noisiest metrics' are being dropped",
+            )
+        dropped = {**backlog.dropped, "queue full": backlog.overflowed}
         ports = re.findall("[0-9]{1,5}", os.environ.get("TPU_RUNTIME_METRICS_PORTS", ""))
         return {
             "pid": os.getpid(),
@@ -238,15 +274,21 @@ class Recorder:
             "forked": self.forked,
             "framework": frameworks.name(),
             "slot": self.slot,
-            "profiler_port": self.server.port if self.server and not self._ended else None,
+            "container": os.environ.get("MLDIAG_CONTAINER", "")[:63] or None,
+            "profiler_port": self.port.server.port if self.port.server and not self._ended else None,
+            "shares_profiler": profiler.SharedSession.turn is not None,
             "tpu_ports": [port for port in map(int, ports[:64]) if 0 < port < 2**16],
             "gcs_path": self.gcs_path,
-            "dropped": {cause: count for cause, count in points.dropped.copy().items() if count},
-            "fault": self._faults.fault(self._ended),
-            "thread_fault": self._faults.of_thread,
+            "stores_points": self._points.stored_any,
+            "dropped": {cause: count for cause, count in dropped.items() if count},
+            "fault": faults.watch.fault(self._ended),
+            "suspected_fault": self._suspect,
+            "thread_fault": faults.watch.of_thread,
             "non_finite": self._points.non_finite,
             "ended": self._ended,
-            "interrupted": self._faults.interrupted(),
+            "replacing": self._replacing,
+            "interrupted": faults.watch.interrupted(),
+            "warnings": list(notices.given.values())[:SHOWN_WARNINGS],
         }
 
     def _describe(self) -> None:
@@ -254,14 +296,19 @@ class Recorder:
         stage = (frameworks.name(), frameworks.jax_backend() is not None)
         if self._is_copy or stage == self._described:
             return
-        self._described = stage
+        before, self._described = self._described, stage
+        if stage[0] == "JAX" and not (before and before[0] == "JAX"):
+            self._saw_jax()
         configs = {"software": frameworks.software_configs(), "system": frameworks.system_configs()}
         self.declare({"kind": "run", "configs": configs})
 
-    def _guard_jax(self) -> None:
-        state = getattr(frameworks.imported("jax._src.profiler"), "_profile_state", None)
-        if state is not None and not self._guard:
-            self._guard = profiler.JaxGuard(state, self.turn)
+    def _saw_jax(self) -> None:
+        if not self._ended:  # the last handler runs first, and JAX's own can wait minutes for other hosts
+            atexit.register(lambda: self.flush_for_exit() if active is self else None)
+        with harmless("follow JAX's compilations"):
+            frameworks.on_jax_compile(stacks.note_dispatch)
+        with harmless("open the profiler's port"):
+            self.port.saw_jax()
 
     def _answer(self, path: Path) -> None:
         request, reply = spool.read_json(path), self.directory.replies / path.name
@@ -269,11 +316,11 @@ class Recorder:
         if request.get("kind") == "threads":
             spool.write_json(reply, {"threads": stacks.all_threads()})
         elif request.get("kind") == "store":  # a mounted directory is visible only in this container
-            arguments = (self.spool.root / request["source"], Path(request["target"]), reply)
-            threading.Thread(target=_store, args=arguments, name="mldiagnostics-store", daemon=True).start()
+            source, target = self.spool.root / request["source"], Path(request["target"])
+            native.start_thread(functools.partial(_store_profile, source, target, reply))
 
 
-def _store(source: Path, target: Path, reply: Path) -> None:
+def _store_profile(source: Path, target: Path, reply: Path) -> None:
     answer = {"error": ""}
     try:
         with source.open("rb") as file:
@@ -301,15 +348,38 @@ def ensure_unasked() -> None:
         ensure()
 
 
+def _finish(seconds: float) -> None:
+    if active:
+        active.finish(seconds)
+
+
+def _flush_before_exec() -> None:
+    """The other functions of the `exec` family call these two."""
+
+    def wrapped(original: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(original)
+        def replace(*arguments: Any, **options: Any) -> None:
+            call = functools.partial(original, *arguments, **options)
+            active.replace(call) if active else call()
+
+        if original in os.supports_fd:
+            os.supports_fd.add(replace)
+        return replace
+
+    for name in ("execv", "execve"):
+        setattr(os, name, wrapped(getattr(os, name)))
+
+
 def _after_fork() -> None:
     global active, _parent, _starting
-    _starting = threading.Lock()
-    points.queue.clear()  # the parent stores these
-    points.dropped.clear()
+    _starting = native.new_reentrant_lock()
     if active is not None:
         _parent, active = active, None
         with harmless("let go of the parent's files"):
+            forks.after_in_child()
+            backlog.clear()  # the parent stores these
+            faults.watch.forget()
             _parent.release_in_child()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(before=forks.before, after_in_parent=forks.after_in_parent, after_in_child=_after_fork)

@@ -15,6 +15,9 @@ from collections.abc import Iterable
 from types import CodeType, FrameType
 from typing import NamedTuple
 
+from mldiagnostics.runtime import frames as live
+from mldiagnostics.runtime import native
+from mldiagnostics.runtime.secrets import redact
 from mldiagnostics.runtime.text import as_text
 
 MAX_FRAMES = 64
@@ -23,7 +26,21 @@ MAX_THREADS = 128
 USER, PACKAGE, PLUMBING = range(3)
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
-_FRAMEWORKS = {"jax", "jaxlib", "numpy", "torch", "torch_xla", "flax", "optax", "orbax", "tensorflow", "absl"}
+_FRAMEWORKS = {
+    "jax",
+    "jaxlib",
+    "numpy",
+    "torch",
+    "torch_xla",
+    "flax",
+    "optax",
+    "orbax",
+    "tensorflow",
+    "keras",
+}
+_FRAMEWORKS |= {"absl", "hydra", "gevent", "eventlet"}
+# Libraries catch and raise exceptions again in such files, to trim their tracebacks.
+_TRACEBACK_FILTER = r"/traceback_(util|filter)\w*\.py$"
 
 # These take long by nature. They are told by the names of functions and packages.
 _SLOW_CALLS = {
@@ -60,15 +77,16 @@ class Position(NamedTuple):
 
 
 def frames_of(frame: FrameType | None) -> list[Frame]:
-    frames: list[Frame] = []
-    while frame is not None and len(frames) < 4 * MAX_FRAMES:
-        frames.append((frame.f_code, frame.f_lineno or frame.f_code.co_firstlineno))
-        frame = frame.f_back
-    return frames
+    return _places(live.callers(frame))
 
 
+def _places(frames: list[FrameType]) -> list[Frame]:
+    return [(frame.f_code, frame.f_lineno or frame.f_code.co_firstlineno) for frame in frames]
+
+
+@functools.lru_cache(maxsize=4096)
 def label(file: str, line: int, function: str) -> str:
-    return as_text(f"{file[-400:]}:{line} in {function[:100]}")
+    return as_text(f"{redact(file)[-400:]}:{line} in {redact(function)[:100]}")
 
 
 def describe(frames: list[Frame]) -> list[str]:
@@ -77,14 +95,20 @@ def describe(frames: list[Frame]) -> list[str]:
 
 @functools.lru_cache(maxsize=4096)
 def _package(file: str) -> str:
-    found = re.search(r"/(?:site|dist)-packages/([^/]+)", file)
-    return found[1] if found else ""
+    """A framework may also be installed from its source tree, as in NVIDIA's images."""
+    if found := re.search(r"/(?:site|dist)-packages/([^/]+)", file):
+        return found[1]
+    for name in _FRAMEWORKS:
+        entry = getattr(sys.modules.get(name), "__file__", None) or ""
+        if entry.endswith("/__init__.py") and file.startswith(entry.removesuffix("__init__.py")):
+            return name
+    return ""
 
 
 @functools.lru_cache(maxsize=4096)
 def _ownership(file: str) -> int:
     package = _package(file)
-    if file.startswith((_OURS, "<frozen")) or package in _FRAMEWORKS:
+    if file.startswith((_OURS, "<frozen")) or package in _FRAMEWORKS or re.search(_TRACEBACK_FILTER, file):
         return PLUMBING
     if package:  # `python -m MaxText.train` makes an installed package the user's program
         main = getattr(sys.modules.get("__main__"), "__file__", None) or ""
@@ -94,9 +118,14 @@ def _ownership(file: str) -> int:
 
 
 def users_frame(files: Iterable[str]) -> int:
-    """The index of the innermost frame that is most the user's own."""
+    """The index of the innermost frame that is most the user's own. `files` are the innermost first."""
+    files = list(files)
     ownerships = [_ownership(file) for file in files]
-    return ownerships.index(min(ownerships))
+    if (best := min(ownerships)) != PACKAGE:
+        return ownerships.index(best)
+    # All of it is installed, as behind a console script. The package that was called first is the program.
+    packages = [_package(file) if own == PACKAGE else "" for file, own in zip(files, ownerships, strict=True)]
+    return packages.index(next(filter(None, reversed(packages))))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -144,28 +173,30 @@ def _activity(frames: list[Frame], own: int, variables: dict[str, object]) -> st
 
 
 def position(thread: int | None) -> Position | None:
-    frame = sys._current_frames().get(thread or 0)
-    if not (frames := frames_of(frame)):
+    stack = live.callers(live.of_threads().get(thread or 0))
+    # While gevent's main greenlet waits, its thread is in the event loop, which says nothing.
+    greenlet = getattr(threading.main_thread(), "_greenlet", None)
+    if greenlet is not None and all(_ownership(frame.f_code.co_filename) == PLUMBING for frame in stack):
+        stack = live.callers(getattr(greenlet, "gr_frame", None)) or stack
+    if not (frames := _places(stack)):
         return None
     own = users_frame(code.co_filename for code, _ in frames)
-    for _ in range(own):
-        frame = frame and frame.f_back
-    variables = frame.f_globals if frame else {}  # not its locals: reading them would keep them alive
+    variables = stack[own].f_globals  # not its locals: reading them would keep them alive
     return Position(describe([frames[own]])[0], _activity(frames, own, variables), frames)
 
 
 def note_dispatch() -> None:
     """Called by JAX on the thread that compiled."""
     frames = frames_of(sys._getframe())
-    if len(dispatch_lines) < 4096:
+    if frames and len(dispatch_lines) < 4096:
         dispatch_lines.add(frames[users_frame(code.co_filename for code, _ in frames)])
 
 
 def all_threads() -> dict[str, list[str]]:
     threads = {thread.ident: thread.name for thread in threading.enumerate()}
     stacks: dict[str, list[str]] = {}
-    for ident, frame in list(sys._current_frames().items())[-MAX_THREADS:]:
-        if ident != threading.get_ident():
+    for ident, frame in list(live.of_threads().items())[-MAX_THREADS:]:
+        if ident not in native.ours:
             name = as_text(threads.get(ident, "native"))[:100]
             stacks[name if name not in stacks else f"{name} {ident}"] = describe(frames_of(frame))
     return stacks

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import itertools
 import json
 import math
 from collections.abc import AsyncIterator
@@ -17,6 +19,7 @@ from mldiag_server.store import blocks, samples
 from mldiag_server.store.database import Database
 
 PAGE = 200
+MAX_WARNINGS = 32
 
 
 def detail(run: LiveRun, now: float) -> RunDetail:
@@ -33,6 +36,7 @@ def detail(run: LiveRun, now: float) -> RunDetail:
         facts["profiler"] = any(process.state.profiler_port for process in run.trainers_of(host))
         hosts.append(HostDetail(**dict(host) | facts | {"ranks": ranks, "rank": ranks[0] if ranks else None}))
     sessions = sorted(run.sessions.values(), key=lambda session: session.started)
+    cut_off = _cut_off(run)
     return RunDetail(
         **{name: getattr(run.record, name) for name in RunSummary.model_fields},
         configs=run.declared.configs,
@@ -43,9 +47,32 @@ def detail(run: LiveRun, now: float) -> RunDetail:
         incidents=[incident for _, incident in sorted(run.incidents.items())],
         goodput=goodput.of(run, now),
         dropped=run.dropped(),
-        incomplete=run.incomplete(),
-        warnings=options.complaints(run.record.options),
+        incomplete=sorted({*run.incomplete(), *cut_off}),
+        warnings=[*options.complaints(run.record.options), *_sdk_warnings(run, cut_off)],
     )
+
+
+def _cut_off(run: LiveRun) -> list[str]:
+    """Pods in which a signal ended a process that was storing points, and with it those that were queued."""
+    return [
+        run.hosts[host].pod
+        for host, processes in run.processes.items()
+        if any(each.state.killed and each.state.stores_points for each in processes.values())
+    ]
+
+
+def _sdk_warnings(run: LiveRun, cut_off: list[str]) -> list[str]:
+    pods: dict[str, list[str]] = collections.defaultdict(list)
+    for host in run.current_hosts():
+        for warning in {text: None for p in run.processes[host.number].values() for text in p.state.warnings}:
+            pods[warning].append(host.pod)
+    if cut_off:
+        lost = "a signal ended the process, so its last points may be lost; `metrics.flush()` makes them safe"
+        pods = {lost: cut_off, **pods}
+    return [
+        f"In {own[0]}{f' and {len(own) - 1} more' if own[1:] else ''}: {warning.rstrip('.')}."
+        for warning, own in itertools.islice(pods.items(), MAX_WARNINGS)
+    ]
 
 
 def metric_names(run: LiveRun) -> list[MetricName]:
@@ -56,7 +83,7 @@ def metric_names(run: LiveRun) -> list[MetricName]:
 
 def number(value: float) -> float | str:
     """JSON has no NaN or infinities, so they become strings."""
-    return value if math.isfinite(value) else json.dumps(value)
+    return value if isinstance(value, int) or math.isfinite(value) else json.dumps(value)
 
 
 def columns(run: LiveRun, name: str) -> dict[int, list[tuple[int, dict[str, str]]]]:

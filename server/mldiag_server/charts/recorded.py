@@ -13,7 +13,7 @@ from sqlalchemy import Connection
 
 from mldiag_schema.charts import Axis, Chart
 from mldiag_server.charts import buckets
-from mldiag_server.charts.buckets import Buckets, Span
+from mldiag_server.charts.buckets import Buckets, Numbers, Span
 from mldiag_server.live import LiveRun
 from mldiag_server.store import blocks
 from mldiag_server.store.database import Database
@@ -25,7 +25,28 @@ POINT_BUDGET = 4_000_000  # past which further ranks are left out
 MAX_LABELS = 12
 OTHERS = "other labels"
 LEAST_WIDTH = {"step": 1, "time": 2**-6}
-_POINT = np.dtype([("time", "<f8"), ("step", "<i8"), ("value", "<f8")])
+LEAST_FRACTION = 2**-10  # of a step, where steps are fractions
+_PACKED = np.dtype([("time", "<f8"), ("step", "<i8"), ("value", "<f8")])
+
+
+def _columns(exact: bool, data: bytes) -> Numbers:
+    """Rows of times, steps and values. A missing step is NaN."""
+    if exact:
+        return np.array([list(map(_drawn, point)) for point in blocks.exact_points(data)]).T
+    points = np.frombuffer(data, _PACKED)
+    steps = np.where(points["step"] == blocks.NO_STEP, np.nan, points["step"])
+    return np.array([points["time"], steps, points["value"]])
+
+
+def _drawn(number: float | None) -> float:
+    """An integer can be larger than any float."""
+    return (
+        np.nan
+        if number is None
+        else max(-1e300, min(number, 1e300)) * 1.0
+        if isinstance(number, int)
+        else number
+    )
 
 
 class _Group(NamedTuple):
@@ -58,40 +79,37 @@ class _Reader:
         self._labels: dict[str, str] = {}
         self._parts: dict[tuple[int, str], list[Buckets]] = collections.defaultdict(list)
         self._latest: dict[tuple[int, str], tuple[float, float, float]] = {}
+        self._least_width = LEAST_WIDTH[axis]
         self.points = self.stepless = 0
 
     def read(self, connection: Connection, group: _Group) -> None:
         for start in range(0, group.spool_bytes, SPOOL_BYTES_AT_ONCE):
             offsets = range(start, start + SPOOL_BYTES_AT_ONCE)
             pieces = collections.defaultdict(list)
-            for labels, data in blocks.joined(connection, self._run_id, self._name, group.processes, offsets):
+            found = blocks.joined(connection, self._run_id, self._name, group.processes, offsets)
+            for labels, exact, data in found:
                 if labels not in self._labels and len(self._labels) < MAX_LABELS:
                     self._labels[labels] = buckets.spelled(json.loads(labels))
-                pieces[self._labels.get(labels, OTHERS)].append(data)
-            for labels, some in pieces.items():
-                self._add((group.attempt, labels), b"".join(some))
+                pieces[self._labels.get(labels, OTHERS), exact].append(data)
+            for (labels, exact), some in pieces.items():
+                if exact and self._axis == "step":
+                    self._least_width = LEAST_FRACTION
+                self._add((group.attempt, labels), *_columns(exact, b"".join(some)))
 
-    def _add(self, key: tuple[int, str], data: bytes) -> None:
-        points = np.frombuffer(data, _POINT)
-        self.points += len(points)
-        x = points[self._axis].astype(float)
-        shown = (x >= self._span.start) & (x <= self._span.end)
-        if self._axis == "step":
-            stepped = points["step"] != blocks.NO_STEP
-            self.stepless += int((~stepped).sum())
-            shown &= stepped
-        if shown.any():
-            values = points["value"][shown]
-            part = buckets.of_points(x[shown], points["time"][shown], values, values, values)
+    def _add(self, key: tuple[int, str], times: Numbers, steps: Numbers, values: Numbers) -> None:
+        self.points += len(times)
+        x = steps if self._axis == "step" else times
+        self.stepless += int(np.isnan(x).sum())
+        if (shown := (x >= self._span.start) & (x <= self._span.end)).any():
+            values = values[shown]
+            part = buckets.of_points(x[shown], times[shown], values, values, values)
             last = np.flatnonzero(part.time == part.time.max())[-1]
             latest = (part.time[last], part.x[last], values[last])
             self._latest[key] = max(latest, self._latest.get(key, latest))
-            self._parts[key].append(
-                buckets.merged([part], buckets.width_for([part], LEAST_WIDTH[self._axis]))
-            )
+            self._parts[key].append(buckets.merged([part], buckets.width_for([part], self._least_width)))
 
     def chart(self, notes: list[str]) -> Chart:
-        width = buckets.width_for((p for own in self._parts.values() for p in own), LEAST_WIDTH[self._axis])
+        width = buckets.width_for((p for own in self._parts.values() for p in own), self._least_width)
         lines = [
             buckets.line(buckets.merged(own, width), *key, self._latest[key][2])
             for key, own in sorted(self._parts.items())

@@ -2,7 +2,19 @@
 
 from __future__ import annotations
 
-from sqlalchemy import BigInteger, Column, Double, Integer, LargeBinary, MetaData, String, Table, Text
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Integer,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+    Text,
+    false,
+)
 
 metadata = MetaData()
 
@@ -27,6 +39,7 @@ documents = Table(
 )
 
 # The points of one series from one chunk of a spool, packed. Unlike a REAL column, this keeps NaN.
+# Those that packing would round are in an `exact` block, as JSON.
 blocks = Table(
     "blocks",
     metadata,
@@ -37,6 +50,7 @@ blocks = Table(
     Column("part", Integer, primary_key=True),
     Column("labels", Text, nullable=False),
     Column("data", LargeBinary, nullable=False),
+    Column("exact", Boolean, nullable=False, server_default=false()),
     sqlite_with_rowid=False,
 )
 

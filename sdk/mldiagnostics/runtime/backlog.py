@@ -1,0 +1,186 @@
+"""The calls of `metrics.record` that are not in the spool yet, and the pace at which we work them off.
+
+Each metric has queues of its own, and the metrics take turns, so a noisy one delays no other. The
+training thread only appends, which is atomic and needs no lock. Memory is shared as in a network
+switch: a metric may hold a multiple of what is still free, which always leaves room for a quiet one.
+"""
+
+from __future__ import annotations
+
+import collections
+import re
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from mldiagnostics.runtime import values
+from mldiagnostics.runtime.notices import warn_once
+from mldiagnostics.runtime.text import words_of
+
+MAX_BYTES = 64 * 2**20
+GREED = 4  # so one metric alone gets four fifths of that
+NUMBER_BYTES = 192  # a call with its objects
+UNREAD_BYTES = 2048  # an array's objects, and the smallest block that a device gives out
+MAX_NAMES = 10_000
+MAX_NAME_LENGTH = 256
+MAX_FAVOURED = 16
+
+CPU_SHARE = (
+    0.009  # of a core, and so of the GIL. With the calls themselves and sampling, a job pays under 2%.
+)
+POINTS_PER_SECOND = 5000  # a sidecar ships a little more
+BURST_SECONDS = 2.0
+
+_EVALUATION = {"eval", "evaluate", "evaluation", "val", "valid", "validation", "test", "holdout", "heldout"}
+_QUALIFIER = "train(ing)?|val(id(ation)?)?|eval|test|total|mean|avg|step|epoch"  # as in `loss_train`
+
+Call = tuple[Any, Any, Any, bool, float, int]
+"""Value, step, labels, whether every host stores it, the time, and the bytes that it holds."""
+
+
+def is_loss(name: str) -> bool:
+    """`best_loss` starts at infinity, and `loss_scale` is no loss."""
+    words = words_of(name)
+    if {"best", "min", "lowest", "scale", "std", "var"} & set(words):
+        return False
+    meant = [word for word in words if not re.fullmatch(_QUALIFIER, word)]
+    return meant[-1:] == ["loss"] or name.lower().startswith(("loss/", "losses/"))
+
+
+def is_evaluation(name: str) -> bool:
+    return not _EVALUATION.isdisjoint(words_of(name))
+
+
+class Metric:
+    __slots__ = ("bytes", "call_bytes", "evaluates", "is_loss", "name", "newest", "plain", "unread")
+
+    def __init__(self, name: str) -> None:
+        self.name, self.is_loss, self.evaluates = name, is_loss(name), is_evaluation(name)
+        self.plain: collections.deque[Call] = collections.deque()
+        self.unread: collections.deque[Call] = collections.deque()
+        self.bytes = 0
+        self.call_bytes = 0
+        """Of its last call. The next is likely the same, and need not be copied only to be dropped."""
+        self.newest: tuple[int | None, float] = (None, 0)
+        """The step and time of its last call, be that queued or dropped."""
+
+
+class Allowance:
+    """Work has a price in seconds. More may be done once the clock has caught up with what was spent."""
+
+    def __init__(self) -> None:
+        self._spent_until = 0.0
+
+    def spend(self, seconds: float) -> None:
+        self._spent_until = max(self._spent_until, time.monotonic() - BURST_SECONDS) + seconds
+
+    @property
+    def left(self) -> bool:
+        return self._spent_until < time.monotonic()
+
+
+class Lane:
+    """The metrics that have calls of one kind, in the order of their turns."""
+
+    def __init__(self, backlog: Backlog) -> None:
+        self.waiting: set[Metric] = set()
+        self.behind = False
+        """There is work that we have not got to."""
+        self._turns: collections.deque[Metric] = collections.deque()
+        self._backlog = backlog
+        self._own = Allowance()  # half of the whole is its own, and it may use what the other leaves
+
+    def add(self, metric: Metric) -> None:
+        if metric not in self.waiting:
+            self.waiting.add(metric)
+            self._turns.append(metric)
+
+    def serve(self, go_on: Callable[[], bool]) -> Iterator[Metric]:
+        """Gives metrics for as long as the allowance lasts, and charges what is done with each."""
+        backlog, self.behind = self._backlog, True
+        favoured = [metric for metric in backlog.losses if metric in self.waiting]
+        while go_on() and (backlog.hurried or backlog.allowance.left or self._own.left):
+            began = time.thread_time()
+            if favoured:
+                metric = favoured.pop(0)
+            else:
+                try:
+                    self.waiting.discard(metric := self._turns.popleft())
+                except IndexError:
+                    break
+            yield metric
+            self.spend(time.thread_time() - began)
+        self.behind = bool(self.waiting)
+
+    def spend(self, cpu_seconds: float) -> None:
+        if not self._backlog.hurried:
+            self._backlog.allowance.spend(cpu_seconds / CPU_SHARE)
+            self._own.spend(2 * cpu_seconds / CPU_SHARE)
+
+
+class Backlog:
+    def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
+        self.metrics: dict[object, Metric] = {}
+        self.losses: list[Metric] = []
+        """They go first, as they tell of the run's health."""
+        self.bytes = 0
+        self.plain, self.unread = Lane(self), Lane(self)
+        self.allowance = Allowance()
+        self.hurried = False
+        """The program is waiting for us, so no allowance applies."""
+        self.first_rank = True
+        self.run_label: dict[str, str] | None = None
+        """Added to each point, once the process has declared a second run."""
+        self.dropped: collections.Counter[str] = collections.Counter()
+        self.overflowed = 0
+        """Points that found the queue full. Apart from `dropped`, as a plain number is quicker to raise."""
+
+    def metric(self, name: str) -> Metric:
+        if name not in self.metrics:
+            if not 0 < len(name) <= MAX_NAME_LENGTH:
+                raise ValueError(f"a metric's name has 1 to {MAX_NAME_LENGTH} characters")
+            if len(self.metrics) >= MAX_NAMES:
+                raise ValueError(f"a run has at most {MAX_NAMES:,} metric names; use labels for what varies")
+            metric = self.metrics.setdefault(name, Metric(name))
+            if metric.is_loss and len(self.losses) < MAX_FAVOURED:
+                self.losses.append(metric)
+        return self.metrics[name]
+
+    def release(self, metric: Metric, size: int) -> None:
+        self.bytes -= size
+        metric.bytes -= size
+        if not metric.bytes:
+            metric.call_bytes = 0
+
+    def refuse(self, name: str, error: Exception) -> None:
+        self.dropped["unusable value"] += 1
+        warn_once(f"metric {name[:60]}", f"a value of {name[:MAX_NAME_LENGTH]!r} was not stored: {error}")
+
+    def last_call(self) -> float:
+        return max((metric.newest[1] for metric in list(self.metrics.values())), default=0)
+
+    def holds_calls_from(self, instant: float) -> bool:
+        """Whether a call that was made until then is still queued."""
+        for metric in list(self.metrics.values()):
+            for calls in (metric.unread, metric.plain):  # in the order in which a call passes them
+                try:
+                    if calls[0][4] <= instant:
+                        return True
+                except IndexError:
+                    continue
+        return False
+
+    def abandon(self) -> None:
+        """Counts what is left as dropped."""
+        for metric in list(self.metrics.values()):
+            for cause, calls in (("never ready", metric.unread), ("left at exit", metric.plain)):
+                left = sum(values.count(call[0]) for call in calls.copy() if self.first_rank or call[3])
+                if left:
+                    self.dropped[cause] += left
+                    warn_once(cause, f"values of {metric.name!r} were not stored before the exit ({cause})")
+
+
+backlog = Backlog()
