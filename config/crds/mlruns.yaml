@@ -231,7 +231,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Injected, Reporting or Healthy.
+                      description: Injected, Reporting or Healthy; and only while they are False, Admitted
+                        (by Kueue) and Configured.
                       type: string
                     status:
                       description: Whether the condition holds.

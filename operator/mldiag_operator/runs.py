@@ -240,6 +240,10 @@ class Runs:
             memo.settled = time.monotonic() + SETTLE_SECONDS
         attempts.set_phase(run, phase, since)
         await self._ask_kueue(run, memo)
+        warnings = [*([memo.hold.message] if memo.hold else []), *memo.options.complaints]
+        if warnings != record.warnings:
+            record.warnings = warnings
+            run.touch(record)
 
     async def _ask_kueue(self, run: LiveRun, memo: Memo) -> None:
         """It holds some kinds by suspending them, and others by keeping their pods from being scheduled."""

@@ -65,6 +65,8 @@ class Run(RunSummary):
     attempts: list[Attempt] = Field(default_factory=list)
     options: dict[str, str] = Field(default_factory=dict)
     """The workload's annotations under our prefix."""
+    warnings: list[str] = Field(default_factory=list)
+    """Why Kueue holds it, and what is mistyped in its annotations and labels."""
     last_capture_id: str | None = None
     blamed_nodes: dict[str, int] = Field(default_factory=dict)
 
@@ -365,7 +367,7 @@ class RunDetail(RunSummary):
     incomplete: list[str]
     """Pods that ended before they had delivered everything."""
     warnings: list[str] = Field(default_factory=list)
-    """About annotations that cannot be read."""
+    """Why Kueue holds it, and what is mistyped in its annotations and labels."""
 
 
 class MetricName(Record):

@@ -137,7 +137,7 @@ class MLRunSpec(Resource):
 
 class Condition(Resource):
     type: str
-    """Injected, Reporting or Healthy."""
+    """Injected, Reporting or Healthy; and only while they are False, Admitted (by Kueue) and Configured."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str

@@ -144,11 +144,14 @@ def test_kueues_reason_for_holding_a_run_is_a_condition_an_event_and_a_finding(t
     assert "LocalQueue tpus doesn't exist" in eventually(lambda: warnings(team)["QueueNotFound"])
     assert team.condition("held", "Admitted")["reason"] == "QueueNotFound"
     assert "queue problem: Kueue holds it in queue tpus: LocalQueue tpus doesn't exist" in doctor("held")
+    for command in ("describe", "why"):
+        assert "LocalQueue tpus doesn't exist" in " ".join(team.mldiag(command, "held").stdout.split())
 
     kueue_says("Admitted", "True", "Admitted", "The workload is admitted")
     team.patch(JOBSET, "held", {"spec": {"suspend": False}})
     conditions = team.wait_phase("held", "Pending")["status"]["conditions"]
     assert "Admitted" not in {each["type"] for each in conditions}
+    assert team.api("held")["warnings"] == []
 
 
 def test_what_is_mistyped_anywhere_is_named_and_the_rest_takes_effect(team, doctor):

@@ -51,6 +51,8 @@ async def why(connection: Connection, form: Format, run: RunName) -> None:
         output.say(pause)
     elif not incidents:
         output.say(_no_incident(detail))
+    for warning in detail.warnings:
+        output.say(warning)
     ordered = sorted(incidents, key=lambda incident: (incident.resolved is not None, -incident.number))
     for incident in ordered[:SHOWN_INCIDENTS]:
         _show(incident, detail)

@@ -48,7 +48,10 @@ def detail(run: LiveRun, now: float) -> RunDetail:
         goodput=goodput.of(run, now),
         dropped=run.dropped(),
         incomplete=sorted({*run.incomplete(), *cut_off}),
-        warnings=[*options.complaints(run.record.options), *_sdk_warnings(run, cut_off)],
+        warnings=[
+            *(run.record.warnings or options.complaints(run.record.options)),
+            *_sdk_warnings(run, cut_off),
+        ],
     )
 
 
