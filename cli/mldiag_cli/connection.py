@@ -45,7 +45,9 @@ class Connection(ABC):
     async def capture_status(self, name: str) -> ProfileCaptureStatus: ...
 
     def path(self, *parts: str) -> str:
-        return "/v1/namespaces/" + "/".join(quote(part, safe="") for part in (self.namespace, "runs", *parts))
+        return "/v1/namespaces/" + "/".join(
+            quote(part, safe="", errors="replace") for part in (self.namespace, "runs", *parts)
+        )
 
     @contextlib.asynccontextmanager
     async def open(self, *parts: str, **query: str) -> AsyncIterator[aiohttp.ClientResponse]:

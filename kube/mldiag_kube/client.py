@@ -39,7 +39,7 @@ class Kind:
         root = ["api" if self.api_version == "v1" else "apis", *self.api_version.split("/")]
         scope = ["namespaces", namespace] if namespace else []
         parts = [*root, *scope, self.plural, *([name] if name else []), *below]
-        return "".join(f"/{quote(part, safe=':')}" for part in parts)
+        return "".join(f"/{quote(part, safe=':', errors='replace')}" for part in parts)
 
 
 POD = Kind("v1", "Pod")

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import ssl
 import subprocess
 import time
 from datetime import UTC, datetime, timedelta
@@ -16,10 +17,11 @@ from mldiag_cli.cluster import ClusterConnection
 from mldiag_cli.ui.server import serving
 from mldiag_kube import credentials
 from mldiag_kube.cache import Cache
-from mldiag_kube.client import Kube
+from mldiag_kube.client import NAMESPACE, ApiError, Kube
 from mldiag_kube.kubeconfig import NoCluster, load
 from mldiag_operator.certificates import issue
 from mldiag_sandbox import tools
+from mldiag_schema import names
 
 VERSION = "client.authentication.k8s.io/v1beta1"
 SCRIPT = """#!/bin/sh
@@ -207,3 +209,67 @@ async def test_the_dashboard_says_that_a_renewal_failed_and_recovers_after_a_log
             assert await runs() == (200, "[]")
         await kube.close()
     assert (seen, len(plugin.calls)) == (["Bearer first", "Bearer second"], 3)
+
+
+async def test_a_request_that_the_real_api_server_refuses_is_repeated_with_a_new_token(plugin, cluster):
+    plugin.gives(token="revoked", lasting=3600)
+    server = json.loads(Path(cluster.environment["KUBECONFIG"]).read_text())["clusters"][0]["cluster"]
+    kube = await Kube.connect(plugin.kubeconfig(cluster=server))
+    with pytest.raises(ApiError, match="Unauthorized"):
+        await kube.get(NAMESPACE, None, "default")
+    plugin.gives(token=cluster.token, lasting=3600)
+    assert await kube.get(NAMESPACE, None, "default")
+    await kube.close()
+    assert len(plugin.calls) == 3
+
+
+async def test_a_renewed_certificate_is_the_one_that_the_server_sees(plugin, skip):
+    first, second, tls = new_pair(), new_pair(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_verify_locations(cadata=first.certificate + second.certificate)
+    (plugin.folder / "server.pem").write_text("".join(new_pair()))
+    tls.load_cert_chain(plugin.folder / "server.pem")
+    tls.verify_mode = ssl.CERT_REQUIRED
+
+    async def certificate(request):
+        seen = request.get_extra_info("ssl_object").getpeercert(binary_form=True)
+        return web.json_response(ssl.DER_cert_to_PEM_cert(seen))
+
+    (app := web.Application()).router.add_get("/", certificate)
+    await (api := TestServer(app, scheme="https")).start_server(ssl=tls)
+    plugin.gives(clientCertificateData=first.certificate, clientKeyData=first.key, lasting=3600)
+    server = {"server": str(api.make_url("")), "insecure-skip-tls-verify": True}
+    kube = await Kube.connect(plugin.kubeconfig(cluster=server))
+    assert await kube.request("GET", "/") == first.certificate
+    plugin.gives(clientCertificateData=second.certificate, clientKeyData=second.key)
+    skip(3600)
+    assert await kube.request("GET", "/") == second.certificate
+    await kube.close()
+    await api.close()
+
+
+@pytest.mark.parametrize("may_mint", [True, False])
+async def test_the_operator_is_not_sent_a_token_that_has_run_out(plugin, skip, may_mint):
+    """A viewer's own token expires, and a minted one dies with its account."""
+    valid = "first"
+
+    async def mint(_request):
+        return web.json_response({"status": {"token": valid}}, status=201 if may_mint else 403)
+
+    async def operator(request):
+        return web.Response(status=200 if request.headers[names.TOKEN_HEADER] == valid else 401)
+
+    (app := web.Application()).add_routes([web.post("/{path:.*}", mint), web.get("/{path:.*}", operator)])
+    plugin.gives(token=valid, lasting=60)
+    async with TestServer(app) as api:
+        kube = await Kube.connect(plugin.kubeconfig(cluster={"server": str(api.make_url(""))}))
+        (connection := ClusterConnection(kube, "team")).server = "mldiagnostics/mldiag-operator"
+
+        async def status():
+            async with connection.request("/runs", {}) as response:
+                return response.status
+
+        assert await status() == 200
+        plugin.gives(token=(valid := "second"), lasting=3600)
+        skip(60)
+        assert await status() == 200
+        await kube.close()
