@@ -20,6 +20,7 @@ class Program:
     framework: str | None = None
     steps: bool = False
     killed: bool = False
+    printed: str | None = None
     rank: int = 0
     container: str | None = None
 
@@ -30,6 +31,8 @@ class Program:
         )
         if now >= end:
             state.ended, state.killed = end, self.killed
+            if self.printed:
+                state.suspected_fault = wire.Fault(time=end, type=self.printed, location=self.name)
             if self.raises:
                 state.fault = wire.Fault(
                     time=end, type=self.raises, location=self.name, traceback="Traceback"
@@ -128,6 +131,23 @@ async def test_a_first_try_is_not_the_cause_of_the_seconds_crash(steps, expected
         Program("second", 12, 20, "KeyError", "JAX", steps),
     ]
     assert blamed(await container(tries, 1)) == [*expected, ("second", False)]
+
+
+async def test_a_tool_that_is_slow_to_import_is_no_crash_even_before_a_short_job():
+    job = await container([Program("tool", 0, 8, "OSError", "JAX"), Program("work", 9, 13)], 0)
+    assert job.incidents == []
+
+
+@pytest.mark.parametrize("trainer", TRAINERS)
+@pytest.mark.parametrize(("code", "expected"), [(0, []), (2, [("train", False)]), (137, [(None, False)])])
+async def test_an_exception_that_was_only_printed_counts_if_the_exit_code_says_so(trainer, code, expected):
+    job = await container([Program("train", 0, 20, printed="KeyError", **trainer)], code, seconds=24)
+    assert blamed(job) == expected
+
+
+async def test_what_a_tool_printed_does_not_explain_a_later_exit():
+    job = await container([Program("tool", 0, 5, printed="OSError"), Program("train", 6, 8)], 1)
+    assert blamed(job) == [(None, False)]
 
 
 async def test_a_run_whose_second_try_succeeds_ends_healthy():

@@ -157,7 +157,8 @@ class LocalHost:
             failed = ending["code"] != 0
             placement.exits = [Exit(container="process", code=ending["code"], time=ending["time"])]
         else:  # a tool that the program started may have failed without harm
-            failed = any(p.state.fault or p.state.killed or p.state.interrupted for p in own[:1])
+            program = [process for process in own if not process.state.replacing][:1]
+            failed = any(p.state.fault or p.state.killed or p.state.interrupted for p in program)
         placement.phase = "Failed" if failed else "Succeeded"
         attempts.observe(run, placement)
         phase = RunPhase.FAILED if failed else RunPhase.COMPLETED if ending or own else RunPhase.CANCELLED

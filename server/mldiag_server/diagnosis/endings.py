@@ -165,6 +165,7 @@ class _HostEndings:
 
     def _of_life(self, life: list[Process], start: float, ended: Exit | None) -> Iterator[Failure]:
         ending = self._ending(start, ended)
+        life = survival.with_suspected_faults(life, ending)
         failed = [process for process in life if survival.counts(process, life, ending)]
         counted = {process.number for process in failed}
         survived = [p.state.fault for p in life if p.state.fault and p.number not in counted][-3:]
@@ -219,7 +220,7 @@ class _HostEndings:
         return failure
 
     def _of_fault(self, process: Process, fault: wire.Fault) -> Failure:
-        what, where = fault.brief(), f" at {fault.location}" if fault.location else ""
+        what, where = fault.brief().rstrip(":."), f" at {fault.location}" if fault.location else ""
         failure = self._failure(
             process.state.started, fault.time, fault.time, process.key, f"failed{where} with {what}"
         )

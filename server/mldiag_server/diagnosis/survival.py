@@ -71,6 +71,12 @@ def _gives(fault: wire.Fault, code: int | None) -> bool:
     return code == (int(fault.message) if _deliberate(fault) and fault.message.isdecimal() else 1)
 
 
+def _may_give(fault: wire.Fault, code: int | None) -> bool:
+    """A launcher turns an exception into a code of its own choice, and JAX may abort on the way out."""
+    wrapped = code is not None and code < 128 and not (fault.signal or _deliberate(fault))
+    return wrapped or code == ABORTED or _gives(fault, code)
+
+
 def _siblings(one: Process, other: Process) -> bool:
     """Two ranks of one launch."""
     a, b = one.state, other.state
@@ -101,7 +107,8 @@ def _goes_on_without(other: Process, process: Process, fault: wire.Fault, ending
         return False
     if _end(other) <= fault.time:
         # It had done its work and ended well, and the container's exit agrees.
-        return not (state.fault or state.killed) and _succeeded(ending) and _outranks(other, process)
+        finished = not (state.fault or state.killed or state.replacing)
+        return finished and _succeeded(ending) and _outranks(other, process)
     if (
         ending
         and state.started < fault.time
@@ -110,14 +117,15 @@ def _goes_on_without(other: Process, process: Process, fault: wire.Fault, ending
     ):
         # What runs in the background dies with the container, so only a long time after the fault tells.
         outlived = ending.time - fault.time > TEARDOWN_SECONDS and _standing(other) >= _standing(process)
-        return outlived or not (_gives(fault, ending.code) or ending.code == ABORTED)
+        return outlived or not _may_give(fault, ending.code)
     if state.fault or state.killed or (state.started >= fault.time and not state.ended):
         return True
     if state.started < fault.time:
         # A wrapper that imports no framework may merely have been waiting for the process to go.
         return _succeeded(ending) or _standing(other) >= _standing(process)
     # It came later and ended well: it was either the real work, or something like an upload of the logs.
-    if _succeeded(ending) and _lifetime(other) > _lifetime(process):
+    # If the container ended well too, only a very brief one is not taken for the work.
+    if _succeeded(ending) and _lifetime(other) > min(_lifetime(process), AT_ONCE):
         return True
     return _outranks(other, process) or not _gives(fault, ending.code if ending else None)
 
@@ -135,9 +143,32 @@ def _ended_it(process: Process, fault: wire.Fault, life: list[Process], ending: 
         return gap <= (
             FRAMEWORK_SECONDS if process.state.framework and not _deliberate(fault) else TEARDOWN_SECONDS
         )
-    if process.state.framework and (_gives(fault, ending.code) or ending.code == ABORTED):
+    if process.state.framework and _may_give(fault, ending.code):
         return gap <= FRAMEWORK_SECONDS
-    return gap <= (SCRIPT_SECONDS if _gives(fault, ending.code) else AT_ONCE)
+    if _gives(fault, ending.code):
+        return gap <= SCRIPT_SECONDS
+    return gap <= (TEARDOWN_SECONDS if _may_give(fault, ending.code) else AT_ONCE)
+
+
+def with_suspected_faults(life: list[Process], ending: Ending | None) -> list[Process]:
+    """An exception that a process printed and then ended is its fault if the container's exit bears that out."""
+    if ending is None or not ending.code or ending.code > 128:
+        return life
+
+    def judged(process: Process) -> Process:
+        state = process.state
+        if state.fault or not (fault := state.suspected_fault):
+            return process
+        failed = process.model_copy(update={"state": state.model_copy(update={"fault": fault})})
+        later = [
+            each
+            for each in life
+            if _end(each) > _end(process) and not (each.state.killed or _siblings(each, process))
+        ]
+        explained = all(each.state.fault and relays(each, failed) for each in later if each.state.ended)
+        return failed if explained and _ended_it(failed, fault, life, ending) else process
+
+    return [judged(process) for process in life]
 
 
 def counts(process: Process, life: list[Process], ending: Ending | None) -> bool:
