@@ -8,9 +8,12 @@ from pathlib import Path
 
 from mldiag_sandbox import OFFLINE
 
-BENCHMARKS = ["step_overhead", "sidecar", "webhook", "store_size", "charts", "fleet"]
+BENCHMARKS = ["step_overhead", "flood", "sidecar", "webhook", "store_size", "charts", "fleet"]
 AT_MOST = {
     "step_overhead_pct": 0.5,
+    "step_overhead_flood_pct": 2,
+    "flood_rss_mib": 64,
+    "flood_exit_s": 10,
     "sidecar_rss_mib": 85,
     "sidecar_cpu_pct": 1,
     "sidecar_upload_rss_mib": 170,

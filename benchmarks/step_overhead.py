@@ -18,7 +18,7 @@ from scipy import stats
 PAIRS, STEPS, STEP_SECONDS = 10, 10, 0.1
 LOOP = """
 import json, sys, time, jax, jax.numpy as jnp
-with_sdk, rounds, pause, steps = json.loads(sys.argv[1])
+with_sdk, rounds, pause, steps, scalars = json.loads(sys.argv[1])
 if with_sdk:
     from mldiagnostics import machinelearning_run, metrics
     machinelearning_run("overhead")
@@ -28,9 +28,9 @@ def train(x):
     x = jax.lax.fori_loop(0, rounds, lambda _, y: jnp.tanh(y @ y), x)
     if pause:
         x = jax.pure_callback(lambda y: time.sleep(pause) or y, x, x)
-    return x, [x[0, i] for i in range(10)]
+    return x, list(x.ravel()[:scalars])
 
-x, names = jnp.eye(64), [f"metric_{i}" for i in range(10)]
+x, names = jnp.eye(64), [f"metric_{i}" for i in range(scalars)]
 for turn, _ in enumerate(sys.stdin):
     took = []
     for step in range(turn * steps, (turn + 1) * steps):
@@ -48,8 +48,8 @@ for turn, _ in enumerate(sys.stdin):
 class Loop:
     """It is stopped outright between its turns, so that the SDK's thread cannot slow the other."""
 
-    def __init__(self, directory, with_sdk, rounds, pause):
-        command = [sys.executable, "-c", LOOP, json.dumps([with_sdk, rounds, pause, STEPS])]
+    def __init__(self, directory, with_sdk, rounds, pause, scalars=10):
+        command = [sys.executable, "-c", LOOP, json.dumps([with_sdk, rounds, pause, STEPS, scalars])]
         environment = os.environ | {"MLDIAG_DIR": directory}
         self._process = subprocess.Popen(
             command, env=environment, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
@@ -68,11 +68,12 @@ class Loop:
         self._process.wait()
 
 
-def compare(name, directory, rounds, pause):
+def compare(name, directory, rounds, pause, scalars=10):
     """The median passes over the machine's stalls. It hides nothing of ours: a turn has all of the SDK's chores."""
     ratios, bare = [], []
     for _ in range(PAIRS):
-        loops = [Loop(directory, with_sdk, rounds, pause) for with_sdk in (0, 1)]  # each has its own luck
+        # Each pair of processes has its own luck.
+        loops = [Loop(directory, with_sdk, rounds, pause, scalars) for with_sdk in (0, 1)]
         for order in ((0, 1), (1, 0)) * 3:
             took = {with_sdk: statistics.fmean(loops[with_sdk].turn()) for with_sdk in order}
             ratios.append(100 * (took[1] / took[0] - 1))
@@ -94,4 +95,5 @@ def measure():
         rounds = round(10_000 * STEP_SECONDS / statistics.median(trial.turn()))
         trial.end()
         on_device = compare("step_overhead", directory, rounds // 100, 0.98 * STEP_SECONDS)
-        return on_device | compare("step_overhead_on_cpu", directory, rounds, 0)
+        flooded = compare("step_overhead_flood", directory, rounds // 100, 0.98 * STEP_SECONDS, scalars=1000)
+        return on_device | flooded | compare("step_overhead_on_cpu", directory, rounds, 0)

@@ -46,6 +46,7 @@ _TRAINER_NAMES = _words(
 )
 _MAY_START_PYTHON = re.compile(r"python|\.py\b|\.sh\b|torchrun|deepspeed|accelerate|mpirun|\b(uv|ray)\b")
 _TRAINING = re.compile(r"train|torch|jax|maxtext|deepspeed|accelerate|mldiagnostics")
+_PGLE = re.compile(r"jax_enable_pgle\b(?!\W*(0|false|f|no|n|off)\b)", re.IGNORECASE)
 _PATHWAYS_CLIENT = re.compile(r"JAX_PLATFORMS=\S*proxy|JAX_BACKEND_TARGET=")
 
 
@@ -80,6 +81,11 @@ def never_trains(container: Object) -> bool:
 def is_pathways_client(container: Object) -> bool:
     """Whether its JAX drives the accelerators of other pods."""
     return bool(_PATHWAYS_CLIENT.search(f"{_command(container)} {_settings(container)}"))
+
+
+def enables_pgle(container: Object) -> bool:
+    """As far as its manifest tells. JAX then takes profiles unasked, which a capture would collide with."""
+    return bool(_PGLE.search(f"{_command(container)} {_settings(container)}"))
 
 
 def is_pathways_server(container: Object) -> bool:

@@ -26,7 +26,7 @@ from mldiag_kube.client import (
     labels_of,
 )
 from mldiag_schema import names, workload_options
-from mldiag_schema.workload_options import flag as flag
+from mldiag_schema.workload_options import flag
 
 # A labelled namespace also holds Jobs and Pods that have nothing to do with training.
 TRAINING_KINDS = (JOBSET, LEADER_WORKER_SET, RAY_JOB, TRAIN_JOB, PYTORCH_JOB)

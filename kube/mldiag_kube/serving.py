@@ -9,7 +9,6 @@ import signal
 import ssl
 
 from mldiag_kube.client import Object
-from mldiag_schema.logs import log_as_json
 
 
 def secret_values(secret: Object | None) -> dict[str, str]:
@@ -49,6 +48,3 @@ def stop_signal() -> asyncio.Event:
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     return stop
-
-
-log_to_stderr = log_as_json

@@ -53,6 +53,8 @@ class SidecarEnvironment(Environment):
     """Where a program without the SDK may run a profiler server."""
     tpu_ports: str = ""
     """This and `profiler_port` are copied from the workload's variables, so they may hold anything."""
+    pgle: bool = False
+    """The workload is known to set JAX_ENABLE_PGLE."""
     accelerator: bool = False
     storage_limit: int | None = None
     """The pod's ephemeral storage in bytes, past which it would be evicted."""

@@ -180,11 +180,26 @@ class Profiles:
             ]
         for port in tpu.parse_ports(self._settings.profiler_port):
             if not profiler.claimed(port):
-                return [Target(port, spool.profile_file(pod, 0), None)]
+                return [Target(port, spool.profile_file(pod, 0), self._owner_of_own_server())]
         raise Failure("NoProfiler", f"the program runs no profiler server; {profiler.HOW_TO_OPEN}")
 
+    def _owner_of_own_server(self) -> spool.ProcessDirectory | None:
+        """A server that the program started is in the pod's one process that has JAX, if there is just one."""
+        sharing = [each for each in self._spools.living() if self._spools.state(each).shares_profiler]
+        return sharing[0] if len(sharing) == 1 else None
+
+    def _check_pgle(self, targets: list[Target]) -> None:
+        """JAX then takes profiles unasked, and fails the job if the profiler is busy. Our SDK prevents that."""
+        protected = all(t.process and self._spools.state(t.process).shares_profiler for t in targets)
+        if self._settings.pgle and not protected:
+            raise Failure(
+                "ProfilerBusy",
+                "the job sets JAX_ENABLE_PGLE, so JAX takes profiles of its own, and a capture could crash it;"
+                ' with the annotation mldiagnostics.dev/inject-sdk: "true", captures give way to them',
+            )
+
     async def _capture(self, folder: Path, job: Job, command: wire.Capture) -> None:
-        targets = self._targets()
+        self._check_pgle(targets := self._targets())
         if (room := self._spools.spool.room(self._settings.storage_limit)) < ROOM:
             raise Failure(
                 "NoRoom",

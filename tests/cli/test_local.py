@@ -79,6 +79,36 @@ def test_run_passes_output_and_exit_code_through_and_keeps_the_data(machine, tmp
     assert math.isnan(events.Scalars("=cmd()/k=v")[0].value)
 
 
+def test_fractions_and_integers_of_any_size_stay_exact(machine, tmp_path):
+    exact = [(0, 2**53 + 1), (0.5, 0.25), (2**70, -(10**400)), (2**53 + 1, 7)]
+    script = f"""
+        machinelearning_run(configs={{"seed": {2**80 + 1}}})
+        for step, value in {exact}:
+            metrics.record("x", value, step=step)
+    """
+    machine.mldiag("run", "--", *machine.script("exact", script))
+    assert [(point["step"], point["value"]) for point in machine.json("metrics", "exact", "x")] == exact
+    assert machine.json("describe", "exact")["configs"]["user"] == {"seed": 2**80 + 1}
+    assert "x: 4 points" in machine.mldiag("metrics", "exact", "x").stdout
+    machine.mldiag("export", "exact", tmp_path / "events", "--format", "tensorboard")
+
+
+def test_describe_fits_a_screen_and_says_that_a_signal_may_have_cost_points(machine):
+    script = """
+        import os
+        machinelearning_run(configs={f"key_{n}": "long " * 100 for n in range(1200)})
+        metrics.record("loss", 1, step=0)
+        metrics.flush()
+        os.kill(os.getpid(), 15)
+    """
+    machine.mldiag("run", "--", *machine.script("large", script), check=False)
+    short = machine.mldiag("describe", "large").stdout
+    assert len(short.splitlines()) <= 40
+    assert "of 1,201; --configs shows all" in short
+    assert "its last points may be lost" in short
+    assert machine.mldiag("describe", "large", "--configs").stdout.count("long " * 99) == 1200
+
+
 def test_a_running_program_is_sampled_and_profiled_and_gets_our_signal(machine, tmp_path):
     command = [MLDIAG, "run", "--", *machine.script("live", profiled())]
     with subprocess.Popen(command, env=machine.environment, stdin=subprocess.DEVNULL) as launcher:

@@ -113,7 +113,9 @@ def test_a_value_whose_read_blocks_holds_up_nothing_else(start):
         input()
     """
     program = start(script)
-    eventually(lambda: pulse_of(program)["step"] == 12)
+    eventually(lambda: b'"step":12' in next(program.directory.rglob("*.jsonl"), program.file).read_bytes())
+    stuck = pulse_of(program)["time"]
+    eventually(lambda: pulse_of(program)["time"] > stuck)
     program.go_on().finish()
     assert program.values == [("tensor", 2, step) for step in (10, 11, 12)]
     assert program.state.dropped == {"never ready": 3}
@@ -121,10 +123,11 @@ def test_a_value_whose_read_blocks_holds_up_nothing_else(start):
 
 def test_a_flood_is_bounded_and_counted_and_pushes_out_no_other_metric(start):
     script = """
-        import random, resource
+        import random
+        from pathlib import Path
         from mldiagnostics.runtime import storage
         storage.SHIPPED_CAP = 2**22
-        peak = lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+        peak = lambda: int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
         before = peak()
         for step in range(3000):
             metrics.record("histogram", [random.random() for _ in range(1024)], step=step)
@@ -135,7 +138,7 @@ def test_a_flood_is_bounded_and_counted_and_pushes_out_no_other_metric(start):
     program = start(script)
     program.process.wait(120)
     program.finish()
-    assert float(program.stdout) < 64
+    assert 1 < float(program.stdout) < 64
     assert [step for name, _, step in program.values if name == "quiet"] == list(range(0, 3000, 10))
     assert ("last", 2, None) in program.values
     assert len(program.points) + sum(program.state.dropped.values()) == 3000 * 1024 + 301

@@ -74,6 +74,44 @@ async def test_a_full_spool_volume_costs_only_counted_points(rig, tmp_path, smal
     assert values and dropped["spool full"]
 
 
+async def test_what_an_ending_pod_has_no_time_to_deliver_is_counted(rig, tmp_path, monkeypatch):
+    monkeypatch.setattr("mldiag_sidecar.agent.GIVE_UP_SHARE", 0)
+    program = await finished(Program(tmp_path, "for n in range(50_000): metrics.record('x', n)"))
+    async with rig.agent(program.directory, tmp_path / "token") as agent:
+        await until(lambda: rig.hub.live and rig.hub.live["run-1"].names.recorded)
+        agent.drain()
+    values, dropped = await rig.values("x"), (await rig.get())["dropped"]
+    assert (len(values) + dropped["not delivered in time"], (await rig.run()).hosts[0].drained) == (
+        50_000,
+        True,
+    )
+
+
+@pytest.mark.parametrize("sdk", [False, True])
+async def test_a_capture_of_the_programs_own_server_does_not_crash_a_job_with_pgle(rig, tmp_path, sdk):
+    (port,) = free_ports(1)
+    script = f"""
+        import os, jax
+        {"machinelearning_run()" * sdk}
+        jax.profiler.start_server({port})
+        {"metrics.flush()" * sdk}
+        print(flush=True)
+        while not os.path.exists(__file__ + ".end"):
+            jax.jit(lambda x: x + 1)(1.0)
+    """
+    program = Program(tmp_path, script, env={"JAX_ENABLE_PGLE": "true", "PYTHONWARNINGS": "ignore"})
+    await asyncio.to_thread(program.process.stdout.readline)
+    async with rig.agent(program.directory, tmp_path / "token", pgle=True, profiler_port=str(port)):
+        run = await rig.run()
+        await until(lambda: run.links)
+        captures.send(run, captures.begin(run, "s", "request", CaptureOptions(duration="2s"), time.time()))
+        result = run.profiles["s"]["pod-0"]
+        await until(lambda: result.final)
+    Path(f"{program.file}.end").touch()
+    await asyncio.to_thread(program.finish)
+    assert ("JAX_ENABLE_PGLE" in result.message) == (not sdk)
+
+
 async def test_an_expired_token_is_replaced_without_loss(rig, tmp_path):
     program = await finished(Program(tmp_path, "metrics.record('x', 1)"))
     (token := tmp_path / "token").write_text("expired")

@@ -101,3 +101,16 @@ def test_a_trainers_image_that_cannot_be_pulled_is_not_blamed_on_us(reason, ours
     reader = admitted["spec"]["initContainers"][1]["name"]
     status = {"initContainerStatuses": [{"name": reader, "state": {"waiting": {"reason": reason}}}]}
     assert bool(sidecars.problem(admitted | {"status": status})) == ours
+
+
+@pytest.mark.parametrize(
+    ("trainer", "enabled"),
+    [
+        (container("train", env={"JAX_ENABLE_PGLE": "true"}), True),
+        (container("train", command=["sh", "-c", "export JAX_ENABLE_PGLE=1; python run.py"]), True),
+        (container("train", env={"JAX_ENABLE_PGLE": "False"}), False),
+        (container("train"), False),
+    ],
+)
+def test_the_sidecar_is_told_of_pgle(trainer, enabled):
+    assert ("MLDIAG_PGLE" in variables(sidecars.of(admit(pod(trainer))[0]))) == enabled

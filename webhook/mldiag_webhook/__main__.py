@@ -1,8 +1,8 @@
 import asyncio
 
-from mldiag_kube.serving import log_to_stderr
+from mldiag_schema.logs import log_as_json
 from mldiag_webhook.server import serve
 from mldiag_webhook.settings import Settings
 
-log_to_stderr()
+log_as_json()
 asyncio.run(serve(Settings.load()))

@@ -11,9 +11,10 @@ from dataclasses import dataclass, field
 
 from mldiag_kube import containers, topology
 from mldiag_kube.client import Object, annotations_of
-from mldiag_kube.lineage import Lineage, flag, run_name
+from mldiag_kube.lineage import Lineage, run_name
 from mldiag_schema import names
 from mldiag_schema.environment import SidecarEnvironment
+from mldiag_schema.workload_options import flag
 from mldiag_webhook import sdk
 from mldiag_webhook.pod_parts import (
     SHARED_PATH,
@@ -281,6 +282,7 @@ class _Injection:
             port=self.sidecar_port,
             profiler_port=str(names.PROFILER_PORT) if ours else "",
             tpu_ports=str(names.TPU_METRICS_PORT) if self._has_tpu() else "",
+            pgle=any(map(containers.enables_pgle, self.trainers)),
             accelerator=topology.has_accelerator(self.spec),
             log_metrics=installation.sidecar.log_metrics,
         )

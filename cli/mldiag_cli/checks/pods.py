@@ -12,7 +12,8 @@ from mldiag_cli import Failure
 from mldiag_cli.checks import OPT_OUT, Finding, Status, admission
 from mldiag_cli.cluster import ClusterConnection
 from mldiag_kube import sidecars, topology
-from mldiag_kube.client import POD, ApiError, Kube, Object, ignoring, labels_of
+from mldiag_kube.client import POD, ApiError, Kube, Object, annotations_of, ignoring, labels_of
+from mldiag_kube.containers import is_pathways_server
 from mldiag_kube.lineage import TRAINING_KINDS, Lineages, title
 from mldiag_schema import names, workload_options
 from mldiag_schema.records import HostDetail
@@ -68,11 +69,15 @@ async def _examine(
         yield Finding("sidecar", Status.NOTE, "has the sidecar, and has not started yet.")
     else:
         yield Finding("sidecar", Status.OK, "has the sidecar.")
+        if (trainers := annotations_of(pod).get(names.TRAINERS_ANNOTATION, "")).endswith("(guessed)"):
+            advice = f"If that is wrong, name the container in the annotation {names.OPTION_PREFIX}container."
+            yield Finding("sidecar", Status.NOTE, f"trains in {trainers}. {advice}")
         if not run_known:
             yield Finding("reporting", Status.UNKNOWN, "belongs to a run that the operator did not describe.")
         elif host and (host.reporting or host.drained):
             yield Finding("reporting", Status.OK, "is connected." if host.reporting else "has delivered all.")
-            if not (host.sdk or host.helper):
+            only_serves = all(map(is_pathways_server, pod["spec"]["containers"]))
+            if not (host.sdk or host.helper or only_serves):
                 yield await _without_sdk(kube, pod)
         elif phase != "Running":
             yield Finding("reporting", Status.PROBLEM, "ended before it had delivered everything.")
@@ -135,7 +140,9 @@ async def _not_connected(kube: Kube, pod: Object) -> str:
     for line in reversed(lines):
         with contextlib.suppress(ValueError, KeyError, TypeError):
             line = json.loads(line)["message"]
-        if line.startswith(("cannot reach", "the operator", "supervisor:")):
+        if line.startswith(
+            ("cannot reach", "the operator", "supervisor:", "the agent ended", "cannot start")
+        ):
             return f"is not connected. Its sidecar last said: {line}"
     return (
         "is not connected. Unless it has only just started, check that no NetworkPolicy keeps it from port"

@@ -18,6 +18,7 @@ import typer
 from mldiag_cli import Failure
 from mldiag_cli.local.folders import RunFolder
 from mldiag_schema import names
+from mldiag_schema.workload_options import flag
 from mldiag_sidecar import install_sdk
 from mldiagnostics import spool
 from mldiagnostics.runtime import accelerators, storage
@@ -50,6 +51,7 @@ def _prepare(workload: str, gcs_path: str | None, inject: bool) -> tuple[RunFold
         "created": time.time(),
         "gcs_path": gcs_path,
         "profiler_port": os.environ.get("JAX_PROFILER_SERVER_PORT", ""),
+        "pgle": flag(os.environ.get("JAX_ENABLE_PGLE", "")),
         "tpu_ports": os.environ.get("TPU_RUNTIME_METRICS_PORTS", default_ports),
     }
     spool.write_json(folder.description, facts)

@@ -182,7 +182,7 @@ def _note(host: HostDetail) -> str:
         "" if host.injected else "no sidecar",
         host.problem,
         next(failures, ""),
-        next(unavailable, "") if not host.ended else "",
+        *(list(unavailable)[:2] if not host.ended else ()),
     ]
     return "; ".join(filter(None, notes))
 

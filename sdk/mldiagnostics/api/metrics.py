@@ -39,48 +39,20 @@ def record(
     `value` and `step` may be scalars of Python or of any array library; one that the device is still
     computing is read when it is ready. Only rank 0's values are kept unless `record_on_all_hosts`.
     """
-    # This is the hot path, so it is written out in one piece.
-    metric = None
     try:
-        metric, now = backlog.metrics.get(metric_name) or _new_metric(metric_name), time()
-        metric.newest = (step if type(step) is int else None, now)
-        size = metric.call_bytes
-        if metric.bytes + size <= GREED * (MAX_BYTES - backlog.bytes - size):
-            size, unread, pairs = NUMBER_BYTES, False, None
-            if type(value) is not float:
-                value = snapshot(value)
-                unread = type(value) is Unread
-                size = (UNREAD_BYTES if unread else NUMBER_BYTES) * (count(value) or 1)
-            if type(step) is not int and step is not None:
-                step = snapshot(step)
-                unread |= type(step) is Unread
-                size += (UNREAD_BYTES if type(step) is Unread else NUMBER_BYTES) * count(step)
-            if labels is not None or backlog.run_label:
-                pairs = _label_pairs(labels)
-                for key, text in pairs:
-                    unread |= type(text) is Unread
-                    size += NUMBER_BYTES + len(key) + (UNREAD_BYTES if type(text) is Unread else len(text))
-            metric.call_bytes = size
-            if metric.bytes + size <= GREED * (MAX_BYTES - backlog.bytes - size):
-                backlog.bytes += size
-                metric.bytes += size
-                calls, lane = (metric.unread, backlog.unread) if unread else (metric.plain, backlog.plain)
-                calls.append((value, step, pairs, record_on_all_hosts, now, size))
-                if metric not in lane.waiting:
-                    lane.add(metric)
-                return
-            metric.call_bytes = (
-                size if metric.bytes else 0
-            )  # one call that was too large must not bar the next
-        if backlog.first_rank or record_on_all_hosts:
-            backlog.overflowed += 1 if type(value) is float else count(value)
+        metric = backlog.metrics.get(metric_name) or _new_metric(metric_name)
+        metric.newest = step if type(step) is int else None
+        if (metric.full or not _enqueue(metric, value, step, labels, record_on_all_hosts)) and (
+            backlog.first_rank or record_on_all_hosts
+        ):  # in a flood most calls end here, so this way is kept short
+            backlog.overflowed += 1 if getattr(value, "shape", None) == () else count(value)
     except Nested as nested:
         with harmless("read a dict of values"):
             for name, leaf in _leaves(as_text(metric_name), nested.items):
                 record(name, leaf, step, labels, record_on_all_hosts)
     except Exception as error:  # no value may raise into the program
         with harmless("read a metric's name"):
-            backlog.refuse(metric.name if metric else as_text(metric_name), error)
+            backlog.refuse(as_text(metric_name), error)
 
 
 def record_metrics(
@@ -118,6 +90,34 @@ def flush(timeout: float = 10.0) -> bool:
     with harmless("flush"):
         return recorder.active is None or recorder.active.flush(timeout)
     return False
+
+
+def _enqueue(metric: Metric, value: Any, step: Any, labels: Any, everywhere: bool) -> bool:
+    """Returns False if there is no room."""
+    size, unread, pairs = NUMBER_BYTES, False, None
+    if type(value) is not float:
+        if unread := type(value := snapshot(value)) is Unread:
+            size = UNREAD_BYTES * value.arrays + NUMBER_BYTES * value.count
+        elif type(value) is list:
+            size *= len(value) or 1
+    if type(step) is not int and step is not None:
+        unread |= type(step := snapshot(step)) is Unread
+        size += UNREAD_BYTES * getattr(step, "arrays", 0) + NUMBER_BYTES * count(step)
+    if labels is not None or backlog.run_label:
+        for key, text in (pairs := _label_pairs(labels)):
+            unread |= type(text) is Unread
+            size += NUMBER_BYTES + len(key) + (UNREAD_BYTES if type(text) is Unread else len(text))
+    if metric.bytes + size > GREED * (MAX_BYTES - backlog.bytes - size):
+        metric.full = metric.bytes > 0
+        return False
+    backlog.bytes += size
+    metric.bytes += size
+    backlog.last_call = now = time()
+    calls, lane = (metric.unread, backlog.unread) if unread else (metric.plain, backlog.plain)
+    calls.append((value, step, pairs, everywhere, now, size))
+    if metric not in lane.waiting:
+        lane.add(metric)
+    return True
 
 
 def _new_metric(name: object) -> Metric:

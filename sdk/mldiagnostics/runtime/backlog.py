@@ -20,14 +20,14 @@ from mldiagnostics.runtime.text import words_of
 MAX_BYTES = 64 * 2**20
 GREED = 4  # so one metric alone gets four fifths of that
 NUMBER_BYTES = 192  # a call with its objects
-UNREAD_BYTES = 2048  # an array's objects, and the smallest block that a device gives out
+UNREAD_BYTES = 4096  # an array's objects, and a block of memory on each of its devices
 MAX_NAMES = 10_000
 MAX_NAME_LENGTH = 256
 MAX_FAVOURED = 16
 
-CPU_SHARE = (
-    0.009  # of a core, and so of the GIL. With the calls themselves and sampling, a job pays under 2%.
-)
+# Of a core, and so of the GIL. With the calls themselves and with sampling, a job then pays under 2%.
+CPU_SHARE = 0.007
+LEAST_LOAD = 0.25
 POINTS_PER_SECOND = 5000  # a sidecar ships a little more
 BURST_SECONDS = 2.0
 
@@ -52,17 +52,17 @@ def is_evaluation(name: str) -> bool:
 
 
 class Metric:
-    __slots__ = ("bytes", "call_bytes", "evaluates", "is_loss", "name", "newest", "plain", "unread")
+    __slots__ = ("bytes", "evaluates", "full", "is_loss", "name", "newest", "plain", "unread")
 
     def __init__(self, name: str) -> None:
         self.name, self.is_loss, self.evaluates = name, is_loss(name), is_evaluation(name)
         self.plain: collections.deque[Call] = collections.deque()
         self.unread: collections.deque[Call] = collections.deque()
         self.bytes = 0
-        self.call_bytes = 0
-        """Of its last call. The next is likely the same, and need not be copied only to be dropped."""
-        self.newest: tuple[int | None, float] = (None, 0)
-        """The step and time of its last call, be that queued or dropped."""
+        self.full = False
+        """Its calls are dropped unseen, until some of those that are queued have gone."""
+        self.newest: int | None = None
+        """The step of its last call, be that queued or dropped."""
 
 
 class Allowance:
@@ -114,8 +114,9 @@ class Lane:
 
     def spend(self, cpu_seconds: float) -> None:
         if not self._backlog.hurried:
-            self._backlog.allowance.spend(cpu_seconds / CPU_SHARE)
-            self._own.spend(2 * cpu_seconds / CPU_SHARE)
+            price = cpu_seconds * self._backlog.load / CPU_SHARE
+            self._backlog.allowance.spend(price)
+            self._own.spend(2 * price)
 
 
 class Backlog:
@@ -127,8 +128,12 @@ class Backlog:
         self.losses: list[Metric] = []
         """They go first, as they tell of the run's health."""
         self.bytes = 0
+        self.last_call = 0.0
         self.plain, self.unread = Lane(self), Lane(self)
         self.allowance = Allowance()
+        self.load = 1.0
+        """The share of a core that the process uses. Our work can delay it only while it runs."""
+        self._clocks = (time.monotonic(), time.process_time())
         self.hurried = False
         """The program is waiting for us, so no allowance applies."""
         self.first_rank = True
@@ -137,6 +142,10 @@ class Backlog:
         self.dropped: collections.Counter[str] = collections.Counter()
         self.overflowed = 0
         """Points that found the queue full. Apart from `dropped`, as a plain number is quicker to raise."""
+
+    def look_at_load(self) -> None:
+        (wall, cpu), self._clocks = self._clocks, (time.monotonic(), time.process_time())
+        self.load = min(1, max(LEAST_LOAD, (self._clocks[1] - cpu) / (self._clocks[0] - wall or 1)))
 
     def metric(self, name: str) -> Metric:
         if name not in self.metrics:
@@ -152,15 +161,11 @@ class Backlog:
     def release(self, metric: Metric, size: int) -> None:
         self.bytes -= size
         metric.bytes -= size
-        if not metric.bytes:
-            metric.call_bytes = 0
+        metric.full = False
 
     def refuse(self, name: str, error: Exception) -> None:
         self.dropped["unusable value"] += 1
         warn_once(f"metric {name[:60]}", f"a value of {name[:MAX_NAME_LENGTH]!r} was not stored: {error}")
-
-    def last_call(self) -> float:
-        return max((metric.newest[1] for metric in list(self.metrics.values())), default=0)
 
     def holds_calls_from(self, instant: float) -> bool:
         """Whether a call that was made until then is still queued."""

@@ -88,7 +88,7 @@ class FaultWatch:
         """A program that has recorded a value since then has survived it."""
         printed = self.printed
         fresh = (
-            printed and printed.error.stack and printed.time > max(before - EXIT_FOLLOWS, backlog.last_call())
+            printed and printed.error.stack and printed.time > max(before - EXIT_FOLLOWS, backlog.last_call)
         )
         return printed if fresh else None
 

@@ -16,6 +16,7 @@ from mldiagnostics import spool
 from mldiagnostics.runtime import values
 from mldiagnostics.runtime.backlog import (
     MAX_NAME_LENGTH,
+    NUMBER_BYTES,
     POINTS_PER_SECOND,
     Allowance,
     Call,
@@ -49,7 +50,7 @@ class PointWriter:
         self._finite_steps: dict[str, int | None] = {}
         self._rate = Allowance()
         self._written: collections.Counter[Metric] = collections.Counter()
-        self._total = 0
+        self._total = self._overflowed = 0
 
     def write(self) -> None:
         """As much as the allowances permit."""
@@ -70,27 +71,27 @@ class PointWriter:
 
     def note_newest(self) -> None:
         """While we are behind, the queued calls are old news, and the job must not seem to have stopped."""
-        for lane in (backlog.plain, backlog.unread):
-            if lane.behind:
-                some = list(lane.waiting)[:LINES_A_TURN]
-                for metric in [*some, *(loss for loss in backlog.losses if loss.bytes)]:
-                    self._progress.saw_call(metric, *metric.newest)
+        overflowed, self._overflowed = backlog.overflowed > self._overflowed, backlog.overflowed
+        when = time.time() if overflowed else backlog.last_call
+        behind = [lane for lane in (backlog.plain, backlog.unread) if lane.behind]
+        if behind or overflowed:
+            late = [metric for lane in behind for metric in list(lane.waiting)[:LINES_A_TURN]]
+            for metric in [*(late or list(backlog.metrics.values())[:LINES_A_TURN]), *backlog.losses]:
+                self._progress.saw_call(metric, metric.newest, when)
 
     def _take_turn(self, metric: Metric, logs: bool) -> list[Line]:
-        lines: list[Line] = []
-        freed = 0
-        for _ in range(min(LINES_A_TURN, len(metric.plain))):
-            call = metric.plain.popleft()
-            freed += call[5]
-            try:
-                lines += [(call[4], text) for text in self._lines(metric, call, logs)]
-            except Exception as error:  # one bad value must not take others with it
-                backlog.refuse(metric.name, error)
-            if len(lines) >= LINES_A_TURN:
-                break
-        backlog.release(metric, freed)
-        if backlog.overflowed and not metric.bytes:  # its last calls may have been dropped
-            self._progress.saw_call(metric, *metric.newest)
+        calls, size = [], 0
+        while metric.plain and size < LINES_A_TURN * NUMBER_BYTES:
+            calls.append(call := metric.plain.popleft())
+            size += call[5]
+        backlog.release(metric, size)
+        if logs or (lines := self._usual_lines(metric, calls)) is None:
+            lines = []
+            for call in calls:
+                try:
+                    lines += [(call[4], text) for text in self._lines(metric, call, logs)]
+                except Exception as error:  # one bad value must not take others with it
+                    backlog.refuse(metric.name, error)
         self._written[metric] += len(lines)
         self._total += len(lines)
         if self._writer.crowded and self._written[metric] > 1.5 * self._total / len(self._written):
@@ -99,6 +100,30 @@ class PointWriter:
         if not backlog.hurried:
             self._rate.spend(len(lines) / POINTS_PER_SECOND)
         return lines
+
+    def _usual_lines(self, metric: Metric, calls: list[Call]) -> list[Line] | None:
+        """For finite floats at rising steps, a quarter of the work of `_lines`. None for anything else."""
+        if not (calls and backlog.first_rank):
+            return None
+        numbers, steps, labels, _, times, _ = zip(*calls, strict=True)
+        if {*map(type, numbers)} != {float} or {*map(type, steps)} != {int} or any(labels):
+            return None
+        if (
+            not math.isfinite(sum(numbers))
+            or [*steps] != sorted(steps)
+            or not 0 <= steps[0] <= steps[-1] < 2**63
+        ):
+            return None
+        stride = len(calls) // 2 or 1
+        for index in (*range(0, len(calls) - 1, stride), -1):
+            self._progress.saw(metric, metric.evaluates, steps[index], times[index])
+        if metric.is_loss:
+            self._watch(metric.name, [numbers[-1]], steps[-1], times[0])
+        opening = _opening(metric.name)
+        return [
+            (when, f'{opening}"step":{step},"time":{when!r},"value":{number!r}}}\n')
+            for number, step, when in zip(numbers, steps, times, strict=True)
+        ]
 
     def _lines(self, metric: Metric, call: Call, logs: bool) -> list[str]:
         value, step, labels, everywhere, when, _ = call

@@ -69,9 +69,11 @@ class Recorder:
         self.slot = 0
         self._is_copy = parent is not None  # after a fork, JAX must not be touched
         self._jax_rank: int | None = parent._jax_rank if parent else None
+        self._rank = self.rank()
         self._started = time.time()
         self._ended: float | None = None
         self._replacing = False
+        self._dropped: dict[str, int] = {}
         self._suspect: faults.Fault | None = None
         self._descriptors: list[int] = []
         self._owns_faulthandler = False
@@ -206,19 +208,21 @@ class Recorder:
         with harmless("store metrics"):
             while self._declarations and not self._writer.append([json.dumps(self._declarations[0]) + "\n"]):
                 del self._declarations[0]
-            backlog.first_rank = self.rank() == 0
+            self._rank = self.rank()
+            backlog.first_rank = self._rank == 0
             self._points.write()
-            self._points.note_newest()
             self._readers.wake()
         done = [request for request in flushes if not backlog.holds_calls_from(request.asked)]
         if done:
-            self._write_pulse()
-        self._write_state()
+            self._report()
+        else:
+            self._write_state()
         for request in done:
             request.done.ring()
 
     def _housekeep(self) -> None:
-        self._write_pulse()
+        self._report()
+        backlog.look_at_load()
         with harmless("look at the spool"):
             if self._writer.crowded:
                 self._writer.look_for_room()
@@ -238,19 +242,23 @@ class Recorder:
             self._readers.stop()
             backlog.abandon()
             self._suspect = faults.watch.suspect(self._ended or time.time())
-        self._write_pulse()
-        self._write_state()
+        self._report()
         self._readers.join()
         with harmless("stop reading the accelerators"):
             self._accelerators.stop()
         with harmless("close the profiler's port"):
             self.port.close(patience=EXIT_CLOSE / 2)
 
-    def _write_pulse(self) -> None:
+    def _report(self) -> None:
+        """Drops are counted here and not at each tick, so that a flood does not keep rewriting the state."""
         with harmless("report progress"):
+            dropped = {**backlog.dropped, "queue full": backlog.overflowed}
+            self._dropped = {cause: count for cause, count in dropped.items() if count}
+            self._points.note_newest()
             if not self.forked:
                 pulse = {**self._progress.pulse(time.time()), "tracing": self.turn.taken}
                 spool.write_json(self.directory.pulse, pulse)
+        self._write_state()
 
     def _write_state(self) -> None:
         with harmless("report this process's state"):
@@ -263,14 +271,13 @@ class Recorder:
             warn_once(
                 "queue",
                 "values are recorded faster than they can be stored without slowing the job, and more than"
-                f" {MAX_BYTES >> 20} MiB are waiting. The noisiest metrics' are being dropped",
+                f" {MAX_BYTES >> 20} MiB are waiting. Those of the noisiest metrics are being dropped",
             )
-        dropped = {**backlog.dropped, "queue full": backlog.overflowed}
         ports = re.findall("[0-9]{1,5}", os.environ.get("TPU_RUNTIME_METRICS_PORTS", ""))
         return {
             "pid": os.getpid(),
             "started": self._started,
-            "rank": self.rank(),
+            "rank": self._rank,
             "forked": self.forked,
             "framework": frameworks.name(),
             "slot": self.slot,
@@ -280,7 +287,7 @@ class Recorder:
             "tpu_ports": [port for port in map(int, ports[:64]) if 0 < port < 2**16],
             "gcs_path": self.gcs_path,
             "stores_points": self._points.stored_any,
-            "dropped": {cause: count for cause, count in dropped.items() if count},
+            "dropped": self._dropped,
             "fault": faults.watch.fault(self._ended),
             "suspected_fault": self._suspect,
             "thread_fault": faults.watch.of_thread,

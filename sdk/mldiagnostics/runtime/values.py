@@ -30,17 +30,17 @@ class Nested(Exception):
 class Unread:
     """Stands in the queue for a value whose read may have to wait for a device."""
 
-    __slots__ = ("count", "value")
+    __slots__ = ("arrays", "count", "value")
 
-    def __init__(self, value: Any, count: int) -> None:
-        self.value, self.count = value, count
+    def __init__(self, value: Any, count: int, arrays: int = 1) -> None:
+        self.value, self.count, self.arrays = value, count, arrays
 
 
 def count(value: Any) -> int:
     """How many numbers it holds, as far as can be told at a glance."""
     if type(value) is Unread:
         return value.count
-    if isinstance(value, (list, tuple)):
+    if isinstance(value, (list, tuple, dict)):
         return len(value)
     return int(math.prod(shape)) if (shape := getattr(value, "shape", None)) else 1
 
@@ -80,12 +80,18 @@ def _of_list(items: Any) -> Any:
             raise ValueError("it is a list of dicts; record each under a name of its own") from None
         if (total := total + count(taken[-1])) > MAX_ELEMENTS:
             raise ValueError(f"it has more than {MAX_ELEMENTS:,} elements")
-    return Unread(taken, total) if Unread in map(type, taken) else _flattened(taken)
+    arrays = sum(each.arrays for each in taken if type(each) is Unread)
+    return Unread(taken, total, arrays) if arrays else _flattened(taken)
 
 
 def _of_numpy(value: Any) -> Any:
     _checked_count(value)
     return _of_list(value.ravel().tolist()) if value.ndim else value.item()
+
+
+def _of_jax(array: Any) -> Unread:
+    """Its arrays never change."""
+    return Unread(array, _checked_count(array) if getattr(array, "shape", ()) else 1)
 
 
 def _of_tensor(value: Any) -> Unread:
@@ -138,7 +144,7 @@ def _snapshot_for(kind: type) -> Callable[[Any], Any]:
         (issubclass(kind, str), _of_text),
         (issubclass(kind, (list, tuple, range)), _of_list),
         (hasattr(kind, "_trace"), _of_traced),
-        (hasattr(kind, "is_ready"), lambda array: Unread(array, _checked_count(array))),  # JAX's never change
+        (hasattr(kind, "is_ready"), _of_jax),
         (hasattr(kind, "detach"), _of_tensor),
         (issubclass(kind, Mapping), _of_nested),
         (any(hasattr(kind, name) for name in _VARIABLE_READS), _of_variable),
@@ -156,7 +162,7 @@ def read(value: Any) -> Any:
         return _flattened([read(item) for item in value])
     if hasattr(value, "is_ready"):
         value = _on_host(value)
-    elif hasattr(value, "numpy") and not hasattr(value, "tolist"):
+    elif not hasattr(value, "tolist") and hasattr(value, "numpy"):
         value = value.numpy()
     for method in ("tolist", "item"):
         if hasattr(value, method):
