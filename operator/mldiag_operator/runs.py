@@ -238,6 +238,12 @@ class Runs:
             record.created = min([born, since, *(each.started for each in record.attempts)])
         if phase != record.phase:
             memo.settled = time.monotonic() + SETTLE_SECONDS
+        if (
+            phase.final
+            and memo.workload
+            and (restarts := (memo.workload.get("status") or {}).get("restarts"))
+        ):
+            attempts.count_restarts(run, restarts, since)
         attempts.set_phase(run, phase, since)
         await self._ask_kueue(run, memo)
         warnings = [*([memo.hold.message] if memo.hold else []), *memo.options.complaints]

@@ -86,6 +86,7 @@ def test_crashes_and_ends_while_the_operator_is_down_get_their_incidents_and_tim
         assert (incident["kind"], [each["pod"] for each in incident["culprits"]]) == ("Crash", culprits)
         assert unix(incident["started"]) == unix(exited if culprits else failed)
         run = team.api(name)
+        assert [each["unseen"] for each in run["attempts"]] == ([False] if culprits else [False, True])
         assert unix(run["finished"]) == unix(run["attempts"][-1]["ended"]) == unix(failed)
         assert run["goodput"]["total"] == unix(failed) - unix(run["created"])
 

@@ -181,7 +181,8 @@ def test_a_leaderworkerset_is_one_run_through_its_statefulsets(team):
     )
 
     team.delete(POD, "serve-0-1")
-    eventually(lambda: team.api("serve")["attempt"] == 1)
+    eventually(lambda: len(team.api("serve")["hosts"]) == 3)
+    assert team.api("serve")["attempt"] == 0
     team.delete(LEADER_WORKER_SET, "serve")
     team.wait_phase("serve", "Cancelled")
     assert len(team.list(MLRUN)) == 1

@@ -19,7 +19,6 @@ from gcp_storage_emulator.server import create_server
 
 from mldiag_sandbox.processes import free_ports
 from mldiag_schema import wire
-from mldiag_schema.records import Exit
 from mldiag_schema.resources import CaptureOptions
 from mldiag_server import captures
 from mldiag_server.ingest import uplink
@@ -246,7 +245,8 @@ async def test_a_restart_in_place_is_a_new_attempt_even_if_its_process_is_heard_
     async with rig.uplink() as (exchange, _):
         await exchange(first)
         await exchange(second)
-        run.hosts[0].exits = [Exit(container="train", code=3, time=int(now + 5))]
+        run.hosts[0].restarts = [now + 6]
+        await rig.hub.tick(run, now + 20)
         await exchange(batch(1, [3], key="second"))
     assert [(point["value"], point["attempt"]) for point in await rig.get("/points", name="loss")] == [
         (1, 0),
