@@ -5,6 +5,8 @@ Only rank 0's values are stored, so rank 0 must be a pod whose program trains.
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Container
 from dataclasses import dataclass
 
 from mldiag_kube import containers
@@ -93,6 +95,12 @@ def rank(pod: Object, layout: Object) -> int | None:
         case "Pod":
             return 0
     return index if index is not None else number(pod, "apps.kubernetes.io/pod-index")
+
+
+def free_ray_rank(pod: Object, cluster: Object, taken: Container[int | None]) -> int:
+    """For a pod that KubeRay gave no index: the first of its group's ranks that no other pod has."""
+    first = _rank_among(_ray_groups(cluster), role(pod), 0, 0) or 0
+    return next(rank for rank in itertools.count(first) if rank not in taken)
 
 
 def shape(pod: Object, layout: Object) -> tuple[int, int] | None:

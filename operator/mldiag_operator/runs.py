@@ -132,6 +132,8 @@ class Runs:
                     return None
                 await self._create(key, lineage)
         run = await self.live(key)
+        if placement.rank is None and topology.role(pod) and topology.RAY_CLUSTER in labels_of(pod):
+            placement.rank = await self._ray_rank(run, pod)
         host = attempts.observe(run, placement)
         self._memos[key].options.saw_pod(pod, placement)
         if run.record.workload.uid == metadata["uid"]:
@@ -141,6 +143,13 @@ class Runs:
         if placement.exits or placement.disruption:
             await self._hub.save(run)
         return run, host
+
+    async def _ray_rank(self, run: LiveRun, pod: Object) -> int | None:
+        lineage = await self._lineages.of(pod, run.record.namespace)
+        if known := run.by_uid.get(pod["metadata"]["uid"]):
+            return known.rank
+        taken = {host.rank for host in run.hosts.values() if not (host.ended or host.terminating)}
+        return topology.free_ray_rank(pod, topology.layout(lineage.chain, lineage.workload), taken)
 
     def _recent(self, seconds: float) -> float:
         """How long ago something may have ended, and still be given a run."""

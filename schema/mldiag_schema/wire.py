@@ -131,6 +131,8 @@ class ProcessState(Message):
     pid: int = 0
     started: Instant = 0
     rank: Count | None = None
+    knows_rank: bool = True
+    """Otherwise nothing has told it one, and it takes itself for rank 0."""
     forked: bool = False
     """A copy of a training process, such as a data loader."""
     framework: Text | None = None
@@ -179,7 +181,7 @@ class Pulse(Message):
     step: Integer | None = None
     """The latest of the training steps."""
     rewound: Count = 0
-    """How far the step has gone back in all, as in each new epoch. Their sum only grows."""
+    """How far the step has gone back in all, as in each new epoch."""
     first_advanced: Instant | None = None
     advances: Count = 0
     """How often the recorded step has changed."""
@@ -194,6 +196,11 @@ class Pulse(Message):
     stack: Stack = Field(default_factory=list)
     lines: list[Line] = Field(default_factory=list, max_length=64)
     """Where it spent the last five seconds."""
+
+    @property
+    def steps_done(self) -> int | None:
+        """Like the step, but it never goes back."""
+        return None if self.step is None else self.step + self.rewound
 
     def stands_still(self, now: float) -> bool:
         return now - self.time + (self.current.seconds if self.current else 0) > 5

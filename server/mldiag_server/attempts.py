@@ -178,8 +178,7 @@ def _move_to_new_attempt(run: LiveRun, restart: list[tuple[float, Host]]) -> Non
         if process.attempt == old.number:
             process.attempt = attempt_at(run, run.hosts[process.host], process.state.started)
             run.touch(process)
-            if process.pulse:
-                steps.note(run, process, process.pulse, run.signs.hosts[process.host].skew)
+            steps.note(run, process, None, run.signs.hosts[process.host].skew)
 
 
 def _attempt_of_new(run: LiveRun, new: Placement) -> Attempt:

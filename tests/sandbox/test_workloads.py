@@ -205,6 +205,7 @@ def test_a_rayjob_is_one_run_through_its_cluster_and_ends_as_it_does(team):
             {h["pod"]: h["helper"] for h in team.api("tune")["hosts"]} == {"gpus": False, "headgroup": True}
         )
     )
+    assert sorted(host["rank"] for host in team.api("tune")["hosts"]) == [0, 1]  # KubeRay gave no indexes
 
     # One that the webhook had to leave alone has no label of ours, and is found all the same.
     make(team, POD, "missed", pod_spec(image="elsewhere", os={"name": "windows"}), labels, ray)

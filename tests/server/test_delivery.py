@@ -111,6 +111,20 @@ async def test_a_capture_of_the_programs_own_server_does_not_crash_a_job_with_pg
     assert ("JAX_ENABLE_PGLE" in result.message) == (not sdk)
 
 
+@pytest.mark.parametrize("first", [0, 5000])
+async def test_the_runs_step_follows_when_an_evaluations_counter_gives_way_to_trainings(rig, first):
+    async with rig.uplink() as (exchange, _):
+        for began, first_step, step in [(10, 0, 7), (50, first, first), (50, first, first + 2)]:
+            times = {
+                "first_advanced": time.time() + began,
+                "advanced": time.time() + began + step - first_step,
+            }
+            pulse = wire.Pulse(time=time.time(), first_step=first_step, step=step, advances=1, **times)
+            await exchange(wire.Batch(sent=time.time(), processes=[wire.ProcessUpdate(key="p", pulse=pulse)]))
+    run = await rig.get()
+    assert (run["attempts"][0]["first_step"], run["step"]) == (first, first + 2)
+
+
 async def test_an_expired_token_is_replaced_without_loss(rig, tmp_path):
     program = await finished(Program(tmp_path, "metrics.record('x', 1)"))
     (token := tmp_path / "token").write_text("expired")

@@ -132,6 +132,7 @@ class LocalHost:
             port=0,
             log_metrics=False,
             profiler_port=facts.get("profiler_port", ""),
+            pgle=facts.get("pgle", False),
             tpu_ports=facts.get("tpu_ports", ""),
         )
         agent = Agent(settings, sample=folder.running)

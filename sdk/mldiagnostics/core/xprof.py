@@ -53,7 +53,7 @@ class Xprof(contextlib.ContextDecorator):
             session = _session_name(session_id, spool.read_json(active.spool.pod).get("attempt", 0))
             if self._ranks is not None:
                 self._ranks = [int(rank) for rank in self._ranks]
-                if active.rank() not in self._ranks:
+                if (active.rank() or 0) not in self._ranks:
                     return
             library = profiler.library()
             if frameworks.jax_backend() is None:

@@ -114,8 +114,7 @@ class PointWriter:
             or not 0 <= steps[0] <= steps[-1] < 2**63
         ):
             return None
-        stride = len(calls) // 2 or 1
-        for index in (*range(0, len(calls) - 1, stride), -1):
+        for index in sorted({0, max(0, len(calls) - 2), len(calls) - 1}):  # enough for its range and stride
             self._progress.saw(metric, metric.evaluates, steps[index], times[index])
         if metric.is_loss:
             self._watch(metric.name, [numbers[-1]], steps[-1], times[0])

@@ -106,10 +106,11 @@ class Recorder:
         main = native.ident() if on_main else threading.main_thread().ident
         native.start_thread(functools.partial(self._run, main))
 
-    def rank(self) -> int:
+    def rank(self) -> int | None:
+        """None if nothing tells it. Such a process stores its values, as rank 0 does."""
         if not self._is_copy:
             self._jax_rank = frameworks.jax_rank()
-        return self._jax_rank if self._jax_rank is not None else frameworks.launcher_rank() or 0
+        return self._jax_rank if self._jax_rank is not None else frameworks.launcher_rank()
 
     def declare(self, declaration: dict[str, Any]) -> None:
         self._declarations.append(declaration)
@@ -209,7 +210,7 @@ class Recorder:
             while self._declarations and not self._writer.append([json.dumps(self._declarations[0]) + "\n"]):
                 del self._declarations[0]
             self._rank = self.rank()
-            backlog.first_rank = self._rank == 0
+            backlog.first_rank = not self._rank
             self._points.write()
             self._readers.wake()
         done = [request for request in flushes if not backlog.holds_calls_from(request.asked)]
@@ -277,7 +278,8 @@ class Recorder:
         return {
             "pid": os.getpid(),
             "started": self._started,
-            "rank": self._rank,
+            "rank": self._rank or 0,
+            "knows_rank": self._rank is not None,
             "forked": self.forked,
             "framework": frameworks.name(),
             "slot": self.slot,

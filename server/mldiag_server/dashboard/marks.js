@@ -12,9 +12,10 @@ function stepAt(lines, attempt, time) {
 export function marksOf(run, axis, lines, origin) {
   const events = [
     ...run.attempts.slice(1).map((each) => ({ kind: "restart", text: `Attempt ${each.number}`, attempt: each.number, start: unix(each.started) })),
-    ...run.incidents.map((each) => ({
-      kind: "trouble", text: spelled(each.kind), attempt: each.attempt, start: unix(each.started), end: each.resolved ? unix(each.resolved) : now(),
-    })),
+    ...run.incidents.flatMap((incident) => (incident.count > 1 ? incident.occurrences : [incident]).map((each, index, all) => ({
+      kind: "trouble", text: spelled(incident.kind), attempt: each.attempt, start: unix(each.started),
+      end: each.resolved ? unix(each.resolved) : all[index + 1] ? unix(all[index + 1].started) : now(),
+    }))),
     ...run.profiles.map((each) => ({ kind: "capture", text: `Capture ${each.session}`, attempt: each.attempt, start: unix(each.started) })),
   ];
   const place = (event, time) => time && (axis === "time" ? time - origin : stepAt(lines, event.attempt, time));

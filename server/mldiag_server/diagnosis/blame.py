@@ -104,9 +104,9 @@ def _by_absence(group: list[Rank]) -> Blame | None:
 
 def _by_steps(group: list[Rank]) -> Blame | None:
     steps = {
-        rank: rank.pulse.step
+        rank: rank.pulse.steps_done
         for rank in group
-        if rank.pulse and rank.pulse.step is not None and not rank.exited
+        if rank.pulse and rank.pulse.steps_done is not None and not rank.exited
     }
     ahead = max(steps.values(), default=0)
     behind = [rank for rank, step in steps.items() if step < ahead]
@@ -118,7 +118,9 @@ def _by_steps(group: list[Rank]) -> Blame | None:
         and all(parked(rank) and rank.fresh for rank in steps)
     ):
         return Blame(
-            behind, f"is behind, at step {steps[behind[0]]} and {main_line(behind[0])}", LOOK_AT_LINE
+            behind,
+            f"is behind, at step {behind[0].pulse and behind[0].pulse.step} and {main_line(behind[0])}",
+            LOOK_AT_LINE,
         )
     return None
 

@@ -167,8 +167,8 @@ class _Look:
         watch = self.watch
         threshold = options.threshold(self.record.options, "slowdown-threshold") or slowdowns.THRESHOLD
         pulses = (rank.pulse for rank in ranks if rank.fresh and rank.pulse and rank.pulse.step is not None)
-        if (pulse := next(pulses, None)) and pulse.advanced and pulse.step is not None:
-            mark, before = (pulse.advanced, pulse.step), watch.mark
+        if (pulse := next(pulses, None)) and pulse.advanced and pulse.steps_done is not None:
+            mark, before = (pulse.advanced, pulse.steps_done), watch.mark
             if before is None or mark[1] != before[1]:
                 watch.mark = mark
                 seconds = mark[0] - before[0] if before else 0

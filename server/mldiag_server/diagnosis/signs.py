@@ -63,7 +63,8 @@ class ProcessSigns:
 
     def add_window(self, wait: float, pulse: wire.Pulse) -> None:
         before = self.mark
-        self.mark = (pulse.advanced, pulse.step) if pulse.advanced and pulse.step is not None else None
+        done = pulse.steps_done
+        self.mark = (pulse.advanced, done) if pulse.advanced and done is not None else None
         seconds, steps = (
             (self.mark[0] - before[0], self.mark[1] - before[1]) if self.mark and before else (0, 0)
         )

@@ -126,13 +126,15 @@ class Ingest:
             )
         if update.state:
             update.state.ended = process.state.ended or update.state.ended
+            if not update.state.knows_rank and host.rank is not None:
+                update.state.rank = host.rank
             self._noteworthy |= update.state != process.state
             process.state = update.state
         process.attempt = attempts.attempt_at(run, host, process.state.started)
         if update.pulse:
-            process.pulse = update.pulse
+            before, process.pulse = process.pulse, update.pulse
             run.signs.pulsed(process.number, update.pulse)
-            self._noteworthy |= steps.note(run, process, update.pulse, self._skew)
+            self._noteworthy |= steps.note(run, process, before, self._skew)
         # A stack is stored as soon as it stands still, so that it outlives the pod.
         still = bool(process.pulse and process.pulse.stands_still(batch.sent))
         newly_still = still and process.number not in self._still
