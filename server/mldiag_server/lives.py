@@ -50,5 +50,8 @@ def start_of(host: Host, instant: float) -> float:
 
 def doomed(host: Host, start: float) -> bool:
     """Whether the life that began then was only the kubelet's reflex, in a pod that was about to go."""
-    last = start in host.restarts[-1:]
-    return last and host.terminating is not None and host.terminating <= start + VERDICT_SECONDS
+    return (
+        start in host.restarts
+        and host.terminating is not None
+        and host.terminating <= start + VERDICT_SECONDS
+    )

@@ -4,7 +4,7 @@ import collections
 
 import pytest
 
-from mldiag_kube.client import EVENT
+from mldiag_kube.client import EVENT, JOBSET
 from mldiag_sandbox.node import RESTART_ALL
 from tests.support.waiting import eventually
 from tests.support.workloads import jobset
@@ -77,6 +77,8 @@ def crashes(run):
 
 
 def test_a_crash_that_the_kubelet_runs_once_more_is_one_incident_and_one_restart(team):
+    # A slow Job controller leaves time for a third life in the first pod, which must not end the job.
+    eventually(lambda: team.get(JOBSET, "once-more")["status"]["restarts"] == 1)
     run, events = finish(team, "once-more", "0-2")
     assert (len(run["attempts"]), crashes(run)) == (2, [("same", 0, 2)])
     assert events == {"Crash": 1, "CrashRepeated": 1, "CrashResolved": 1}

@@ -28,10 +28,15 @@ def note(run: LiveRun, process: Process, before: wire.Pulse | None, skew: float)
     first = attempt.last_step is None
     if pulse.step is None or (before and before.step == pulse.step and not first):
         return False
-    if attempt.last_step is None or pulse.step > attempt.last_step or leads or retries:
+    if furthest := attempt.last_step is None or pulse.step > attempt.last_step or leads:
         if first or (leads and before and before.first_step == attempt.first_step):
             attempt.first_step = pulse.first_step
         attempt.last_step = pulse.step
-        record.step = next(each.last_step for each in reversed(record.attempts) if each.last_step is not None)
+        run.touch(record)
+    # A second try from a checkpoint is behind the first for a while, but it is where the run is now.
+    current = retries or (before.step == record.step if before else False)
+    later = any(each.last_step is not None for each in record.attempts[process.attempt + 1 :])
+    if (furthest or current) and not later:
+        record.step = pulse.step
         run.touch(record)
     return first
