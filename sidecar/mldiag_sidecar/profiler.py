@@ -95,7 +95,10 @@ async def _profile(
     try:
         while not (await asyncio.wait([call], timeout=0.05))[0]:
             if target.process and not warning and target.process.profiler_wanted.exists():
-                warning = "it was cut short, because the program started a profile of its own or ended"
+                warning = (
+                    "it was cut short, because the program ended or started a profile of its own, as JAX does"
+                    " for each new function under JAX_ENABLE_PGLE"
+                )
                 stop = protos.message("TerminateRequest")(session_id=folder.name)
                 with contextlib.suppress(grpc.aio.AioRpcError):
                     await protos.call(channel, f"{SERVICE}/Terminate", stop, "Empty", 5)
