@@ -10,9 +10,9 @@ from typing import NamedTuple
 from mldiag_cli import Failure
 from mldiag_cli.cluster import ClusterConnection
 from mldiag_cli.connection import Connection, NotFound
-from mldiag_cli.local.folders import run_folders
 from mldiag_kube.client import Kube
 from mldiag_kube.kubeconfig import NoKubeconfig
+from mldiag_local.folders import run_folders
 
 
 class Target(NamedTuple):
@@ -40,7 +40,7 @@ async def _cluster(target: Target) -> Kube | None:
 @contextlib.asynccontextmanager
 async def connect(target: Target) -> AsyncIterator[Connection]:
     if (kube := await _cluster(target)) is None:
-        from mldiag_cli.local.connection import LocalConnection  # slow to import
+        from mldiag_cli.local_connection import LocalConnection  # slow to import
 
         async with LocalConnection.opened() as connection:
             yield connection

@@ -276,7 +276,7 @@ class Core(Message):
 
 
 class Device(Message):
-    """Signs of life of a host's TPU."""
+    """History of life of a host's TPU."""
 
     duty_cycle: float | None = Field(None, allow_inf_nan=False)
     """The mean over its chips, in percent."""

@@ -13,7 +13,8 @@ from pydantic import ValidationError
 
 from mldiag_schema import wire
 from mldiag_server.access import ACCESS, HUB, Access
-from mldiag_server.api import bucket, charts, prometheus
+from mldiag_server.api import bucket, prometheus
+from mldiag_server.api.charts import routes as charts
 from mldiag_server.api.routes import routes
 from mldiag_server.complaints import complaint
 from mldiag_server.hub import Hub

@@ -10,15 +10,13 @@ import math
 
 from mldiag_schema.records import Attempt, Host, Placement
 from mldiag_schema.resources import RunPhase
-from mldiag_server import lives
+from mldiag_server.diagnosis import lives
 from mldiag_server.ingest import steps
 from mldiag_server.live import LiveRun
 
 MAX_RESTARTS = 16
 MAX_EXITS = 64  # more than of restarts, so that each life that is kept has its exit
 MAX_UNSEEN = 100  # the workload's count of restarts is a label, and anyone can write a large one
-# Hosts that restart together can be minutes apart: JAX lets a process go only after its peers' time-outs.
-TOGETHER_SECONDS = 360
 RUN_AHEAD_SECONDS = 10  # for which a host may still record steps after a peer has gone
 
 
@@ -50,30 +48,6 @@ def observe(run: LiveRun, placement: Placement) -> Host:
             setattr(known, name, value)
             run.touch(known)
     return known
-
-
-def attempt_at(run: LiveRun, host: Host, start: float) -> int:
-    """The attempt of a process, or of a life of the host, that began then."""
-    # Older releases stored when the first process of a life began, which is a little after the life did.
-    joined = max((each for each in host.restarts if each <= host.joined), default=host.joined)
-    if start >= joined or joined <= host.created:
-        return host.attempt
-    earlier = run.record.attempts[: host.attempt]
-    return max((each.number for each in earlier if each.started <= max(start, host.created)), default=0)
-
-
-def attempt_of_failure(run: LiveRun, host: Host, born: float, time: float) -> int:
-    """That of the life that failed, unless it had lived on into later attempts, as a helper does."""
-    own = run.record.attempts[attempt_at(run, host, born)]
-    time = min(time, host.terminating or time)
-    if own.ended is None or time <= own.ended + TOGETHER_SECONDS:
-        return own.number
-    later = run.record.attempts[own.number :]
-    return max(
-        each.number
-        for each in later
-        if each is own or (each.generation == own.generation and each.started <= time)
-    )
 
 
 def set_phase(run: LiveRun, phase: RunPhase, when: float) -> None:
@@ -132,7 +106,7 @@ def _whole_restart(run: LiveRun) -> list[tuple[float, Host]] | None:
         restart = []
         for place in places:
             life = next((each for each in place if each[0] >= first), None)
-            if life is None or life[0] > first + TOGETHER_SECONDS:
+            if life is None or life[0] > first + lives.TOGETHER_SECONDS:
                 break
             restart.append(life)
         else:
@@ -176,9 +150,9 @@ def _move_to_new_attempt(run: LiveRun, restart: list[tuple[float, Host]]) -> Non
     processes = [process for host in hosts for process in run.processes.get(host.number, {}).values()]
     for process in sorted(processes, key=lambda process: process.state.started):
         if process.attempt == old.number:
-            process.attempt = attempt_at(run, run.hosts[process.host], process.state.started)
+            process.attempt = run.attempt_at(run.hosts[process.host], process.state.started)
             run.touch(process)
-            steps.note(run, process, None, run.signs.hosts[process.host].skew)
+            steps.note(run, process, None, run.history.hosts[process.host].skew)
 
 
 def _attempt_of_new(run: LiveRun, new: Placement) -> Attempt:

@@ -10,8 +10,8 @@ from typing import Protocol
 
 from mldiag_schema import records, wire
 from mldiag_schema.records import Host, HostProfile, Process, Record, Session
-from mldiag_server import lives
-from mldiag_server.diagnosis.signs import Signs
+from mldiag_server.diagnosis.facts import RunFacts
+from mldiag_server.diagnosis.history import History
 
 STUCK_AFTER = 10  # seconds past a pod's deadline for stopping
 
@@ -30,7 +30,7 @@ class Link(Protocol):
     def close(self) -> None: ...
 
 
-class LiveRun:
+class LiveRun(RunFacts):
     def __init__(self, run_id: int, record: records.Run, stored: Iterable[Record] = ()) -> None:
         self.id = run_id
         self.record = record
@@ -47,7 +47,7 @@ class LiveRun:
 
         # Not stored.
         self.loaded = time.time()
-        self.signs = Signs()
+        self.history = History()
         self.links: dict[int, Link] = {}
         self.locks: dict[int, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
         self.uncertain: set[int] = set()
@@ -82,68 +82,6 @@ class LiveRun:
         """Holds a new or changed record, and has the next save write it."""
         self.hold(record)
         self.unsaved[id(record)] = record
-
-    def open_incidents(self) -> list[records.Incident]:
-        """The newest first."""
-        return [each for _, each in sorted(self.incidents.items(), reverse=True) if each.resolved is None]
-
-    def current_hosts(self) -> list[Host]:
-        """Those of the latest attempt, and any that have lived on into it."""
-        if not self.record.attempts:
-            return []
-        latest = self.record.attempts[-1]
-        own = (host for host in self.hosts.values() if host.attempt == latest.number)
-        newest = {place[-1].number for place in lives.places(own)}
-        return [
-            host
-            for host in self.hosts.values()
-            if host.number in newest
-            or (host.generation == latest.generation and not (host.ended or host.terminating))
-        ]
-
-    def programs_of(self, host: Host) -> list[Process]:
-        """Its processes of all lives, less their forks. The oldest first."""
-        own = (p for p in self.processes.get(host.number, {}).values() if not p.state.forked)
-        return sorted(own, key=lambda process: process.state.started)
-
-    def trainers_of(self, host: Host) -> list[Process]:
-        """The processes of its latest life that train, rather than load data or run a tool."""
-        own = [p for p in self.programs_of(host) if p.attempt == host.attempt]
-        if host.restarts:
-            own = [process for process in own if process.state.started >= host.restarts[-1]]
-        if len(own) < 2:
-            return own
-        stepping = [process for process in own if process.pulse and process.pulse.advances]
-        with_framework = [process for process in own if process.state.framework]
-        if stepping and all(process.state.fault or process.state.killed for process in stepping):
-            # A script or a launcher may be trying again, and that try has taken no step yet.
-            retries = [p for p in with_framework if p.state.started > stepping[-1].state.started]
-            return [process for process in retries if not process.state.ended] or stepping
-        return stepping or with_framework or own
-
-    def training_roles(self, hosts: list[Host]) -> set[str]:
-        """The roles with the best sign of training. Others are helpers, such as a TensorBoard uploader."""
-        roles = {host.role for host in hosts}
-        if len(roles) < 2:
-            return roles
-        processes = [(host.role, process) for host in hosts for process in self.trainers_of(host)]
-        if accelerated := {host.role for host in hosts if host.accelerator}:
-            if any(role in accelerated for role, _ in processes):
-                return accelerated
-            # No program is seen beside the accelerators, so one that takes steps drives them, as under Pathways.
-            return accelerated | {role for role, p in processes if p.pulse and p.pulse.advances}
-        training = {role for role, p in processes if p.state.framework or (p.pulse and p.pulse.advances)}
-        return training or {role for role, _ in processes} or roles
-
-    def training_hosts(self) -> list[Host]:
-        hosts = self.current_hosts()
-        roles = self.training_roles(hosts)
-        return [host for host in hosts if host.role in roles]
-
-    def ranks_of(self, host: Host) -> list[int]:
-        """What its processes say, or else its place in the workload."""
-        said = {process.state.rank for process in self.trainers_of(host)}
-        return sorted(rank for rank in said if rank is not None) or ([] if host.rank is None else [host.rank])
 
     def stuck(self, host: Host, now: float) -> bool:
         return not host.gone and host.deadline is not None and now > host.deadline + STUCK_AFTER

@@ -27,7 +27,7 @@ def test_a_job_that_is_allowed_to_stand_still_is_not_called_healthy(tmp_path, ca
         run.record.attempts[0].last_progress = now - idle
         line = wire.Line(location="a.py:1 in evaluate", activity="evaluate")
         run.processes[0]["main"].pulse = wire.Pulse(time=now, current=line, advances=5)
-        run.signs.heard(0, now, 0, None)
+        run.history.heard(0, now, 0, None)
         server.call(why(server, Format.TABLE, "job"))
     assert said in capsys.readouterr().out
 

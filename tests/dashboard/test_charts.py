@@ -9,7 +9,7 @@ import pytest
 
 from mldiag_cli.chart import draw
 from mldiag_schema.charts import Chart
-from mldiag_server.charts import recorded, system
+from mldiag_server.api.charts import recorded, system
 from mldiag_server.store import samples
 from tests.support.postgres import Postgres
 from tests.support.seeded import Seeded

@@ -16,7 +16,7 @@ from typing import Annotated
 import typer
 
 from mldiag_cli import Failure
-from mldiag_cli.local.folders import RunFolder
+from mldiag_local.folders import RunFolder
 from mldiag_schema import names
 from mldiag_schema.workload_options import flag
 from mldiag_sidecar import install_sdk
@@ -67,7 +67,7 @@ def _prepare(workload: str, gcs_path: str | None, inject: bool) -> tuple[RunFold
 
 async def _diagnose() -> None:
     try:
-        from mldiag_cli.local.connection import keep_hosting  # slow, so after the program has started
+        from mldiag_local.host import keep_hosting  # slow, so after the program has started
 
         await keep_hosting()
     except Exception as error:

@@ -6,8 +6,8 @@ import collections
 from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
+from mldiag_server.diagnosis.history import IDLE_DUTY
 from mldiag_server.diagnosis.ranks import Rank, by_role
-from mldiag_server.diagnosis.signs import IDLE_DUTY
 
 MOSTLY = 0.8
 LOOK_AT_LINE = (

@@ -14,8 +14,7 @@ from dataclasses import dataclass, field
 from mldiag_schema import wire
 from mldiag_schema.records import Culprit, Exit, Host, IncidentKind, Process
 from mldiag_schema.resources import RunPhase
-from mldiag_server import attempts, lives
-from mldiag_server.diagnosis import survival
+from mldiag_server.diagnosis import lives, survival
 from mldiag_server.diagnosis.survival import Ending
 from mldiag_server.live import LiveRun
 
@@ -111,7 +110,7 @@ def of_host(run: LiveRun, host: Host) -> Iterator[Failure]:
 class _HostEndings:
     def __init__(self, run: LiveRun, host: Host) -> None:
         self._run, self._host = run, host
-        skew = run.signs.hosts[host.number].skew
+        skew = run.history.hosts[host.number].skew
         self._skew = skew if abs(skew) > 2 else 0  # less is mostly the time that a message took
 
     def failures(self) -> Iterator[Failure]:
@@ -204,7 +203,7 @@ class _HostEndings:
     def _failure(self, born: float, earliest: float, latest: float, source: str, predicate: str) -> Failure:
         host, skew = self._host, self._skew
         attempt, sources = (
-            attempts.attempt_of_failure(self._run, host, born, earliest),
+            self._run.attempt_of_failure(host, born, earliest),
             [self._source(source)],
         )
         failure = Failure(host, attempt, born + skew, earliest + skew, latest + skew, sources, predicate)

@@ -13,8 +13,8 @@ from mldiag_schema.resources import RunPhase
 from mldiag_server.diagnosis import failures, recovery
 from mldiag_server.diagnosis.endings import Failure, Weight
 from mldiag_server.diagnosis.failures import Episode
+from mldiag_server.diagnosis.history import FRESH
 from mldiag_server.diagnosis.incident_log import IncidentLog
-from mldiag_server.diagnosis.signs import FRESH
 from mldiag_server.live import LiveRun
 
 SETTLE = 2.0  # seconds for other hosts' side of a failure to arrive before it is reported
@@ -80,7 +80,7 @@ def _confirmed(run: LiveRun, failure: Failure, now: float, waited: float) -> boo
     host = failure.host
     if host is None or host.ended or host.drained or not host.injected or failure.due <= 0:
         return True
-    heard = run.signs.hosts[host.number].heard or 0
+    heard = run.history.hosts[host.number].heard or 0
     return heard >= failure.due or (now >= failure.due and now - heard > FRESH and waited >= RECONNECT)
 
 

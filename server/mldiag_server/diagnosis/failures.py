@@ -8,8 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from mldiag_schema.records import Attempt, Finding, Host, Occurrence, Raised
-from mldiag_server import lives
-from mldiag_server.diagnosis import endings, recovery
+from mldiag_server.diagnosis import endings, lives, recovery
 from mldiag_server.diagnosis.endings import ADVICE, Failure, Weight
 from mldiag_server.diagnosis.ranks import MAX_CULPRITS, named, sentence
 from mldiag_server.live import LiveRun
@@ -278,7 +277,7 @@ def _lingers(run: LiveRun, failure: Failure) -> bool:
     """Nothing restarts a job until its failed process has gone."""
     host, process = failure.host, failure.process
     return (
-        run.signs.heard_last - failure.latest > SLOW_EXIT
+        run.history.heard_last - failure.latest > SLOW_EXIT
         and host is not None
         and process is not None
         and process.state.framework == "JAX"

@@ -93,7 +93,7 @@ def _stretches(run: LiveRun, attempt: Attempt, failures: list[Occurrence]) -> li
     each_process = [
         Stretch(pulse.first_advanced + skew, pulse.advanced + skew, pulse.first_step, pulse.step)
         for host, processes in run.processes.items()
-        for skew in [run.signs.hosts[host].skew]
+        for skew in [run.history.hosts[host].skew]
         for process in processes.values()
         if process.attempt == attempt.number
         and (pulse := process.pulse)

@@ -11,9 +11,9 @@ from mldiag_schema.resources import RunPhase
 from mldiag_server import captures
 from mldiag_server.diagnosis import hangs, losses, options, recovery, slowdowns, stragglers
 from mldiag_server.diagnosis.failure_tracker import SETTLE, FailureTracker
+from mldiag_server.diagnosis.history import WINDOW
 from mldiag_server.diagnosis.incident_log import IncidentLog
 from mldiag_server.diagnosis.ranks import Rank, snapshot
-from mldiag_server.diagnosis.signs import WINDOW
 from mldiag_server.live import LiveRun
 
 STRAGGLER_HOLDS = 10.0
@@ -99,13 +99,13 @@ class _Look:
         timeout = options.threshold(self.record.options, "hang-timeout")
         # While one host starts again its peers wait for it, and it gets as long as a job's start does.
         excused = max(watch.excused, recovery.latest_start(ranks) + hangs.WITHOUT_STEPS - hangs.WITH_CULPRIT)
-        finding = hangs.detect(ranks, hangs.Clock(run.signs.listening_since, excused, timeout), excuse)
+        finding = hangs.detect(ranks, hangs.Clock(run.history.listening_since, excused, timeout), excuse)
         if hang := self._open("Hang"):
             self._follow_hang(hang, finding, ranks, paces)
         elif finding:
             self.log.report(finding)
         if self._open("Hang"):  # which to the others would look like an extreme case of their own
-            run.signs.forget_windows()
+            run.history.forget_windows()
             watch.steps.interrupt()
             watch.duty.interrupt()
             watch.mark = None

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from mldiag_schema import wire
 from mldiag_schema.records import Culprit, Host, Process
-from mldiag_server.diagnosis.signs import FRESH, SLOW_BY_NATURE, HostSigns, ProcessSigns
+from mldiag_server.diagnosis.history import FRESH, SLOW_BY_NATURE, HostHistory, ProcessHistory
 from mldiag_server.live import LiveRun
 
 SILENT = 5.0  # seconds without a pulse, which is renewed every second
@@ -20,9 +20,9 @@ class Rank:
     """A training process, or a host on which none is known."""
 
     host: Host
-    signs: HostSigns
+    signs: HostHistory
     process: Process | None
-    history: ProcessSigns | None
+    history: ProcessHistory | None
     pulse: wire.Pulse | None
     number: int | None
     fresh: bool
@@ -90,13 +90,13 @@ class Rank:
 def snapshot(run: LiveRun, hosts: Iterable[Host], now: float) -> list[Rank]:
     ranks = []
     for host in hosts:
-        signs = run.signs.hosts[host.number]
+        signs = run.history.hosts[host.number]
         fresh = signs.heard is not None and now - signs.heard <= FRESH
         if not (processes := run.trainers_of(host)):
             ranks.append(Rank(host, signs, None, None, None, host.rank, fresh))
         # One that has ended beside others that go on was a tool, or has been replaced.
         for process in [each for each in processes if not each.state.ended] or processes[-1:]:
-            history = run.signs.processes[process.number]
+            history = run.history.processes[process.number]
             ranks.append(Rank(host, signs, process, history, process.pulse, process.state.rank, fresh))
     return ranks
 

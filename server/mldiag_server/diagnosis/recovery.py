@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from mldiag_schema.records import Host, Occurrence, Process
-from mldiag_server import lives
+from mldiag_server.diagnosis import lives
 from mldiag_server.diagnosis.ranks import Rank
 from mldiag_server.live import LiveRun
 
@@ -24,7 +24,7 @@ def _progress(run: LiveRun, hosts: list[Host]) -> list[tuple[float, float]]:
     return [
         ((pulse.first_advanced or pulse.advanced) + skew, pulse.advanced + skew)
         for host in hosts
-        for skew in [run.signs.hosts[host.number].skew]
+        for skew in [run.history.hosts[host.number].skew]
         for process in run.programs_of(host)
         if (pulse := process.pulse) and pulse.advanced and not _doomed(host, process)
     ]

@@ -12,8 +12,8 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple, TypeVar
 
 from mldiag_schema.records import Finding
+from mldiag_server.diagnosis.history import MAX_WINDOWS, WINDOW
 from mldiag_server.diagnosis.ranks import MAX_CULPRITS, Rank, by_role, named, sentence
-from mldiag_server.diagnosis.signs import MAX_WINDOWS, WINDOW
 
 THRESHOLD = 0.18  # by how much the job must be slowed
 WINDOWS = 7  # their median is taken, so that a pause now and then counts for nothing

@@ -8,7 +8,7 @@ from typing import Any
 
 from mldiag_schema import records, wire
 from mldiag_schema.records import Host, Process
-from mldiag_server import attempts, captures
+from mldiag_server import captures
 from mldiag_server.hub import Hub
 from mldiag_server.ingest import steps
 from mldiag_server.live import LiveRun, layout_key
@@ -61,7 +61,7 @@ class Ingest:
             ordered = sorted(batch.processes, key=lambda update: update.state.started if update.state else 0)
             self._skew = now - batch.sent
             advanced = [process for update in ordered if (process := self._process(update, rows, batch))]
-            run.signs.heard(host.number, now, self._skew, batch.device)
+            run.history.heard(host.number, now, self._skew, batch.device)
             for report in batch.profiles:
                 captures.note(run, host, report, now)
                 self._noteworthy = True
@@ -105,7 +105,7 @@ class Ingest:
             return []
         if len(layout.series) != len(sample.values):
             raise BadBatch(f"a sample has {len(sample.values)} values for {len(layout.series)} series")
-        run.signs.hosts[self._host.number].latest[layout.number] = (
+        run.history.hosts[self._host.number].latest[layout.number] = (
             layout,
             sample.time,
             array.array("d", sample.values),
@@ -130,10 +130,10 @@ class Ingest:
                 update.state.rank = host.rank
             self._noteworthy |= update.state != process.state
             process.state = update.state
-        process.attempt = attempts.attempt_at(run, host, process.state.started)
+        process.attempt = run.attempt_at(host, process.state.started)
         if update.pulse:
             before, process.pulse = process.pulse, update.pulse
-            run.signs.pulsed(process.number, update.pulse)
+            run.history.pulsed(process.number, update.pulse)
             self._noteworthy |= steps.note(run, process, before, self._skew)
         # A stack is stored as soon as it stands still, so that it outlives the pod.
         still = bool(process.pulse and process.pulse.stands_still(batch.sent))

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import os
 import time
 from collections.abc import AsyncIterator
 from typing import Any
@@ -13,8 +12,8 @@ import aiohttp
 
 from mldiag_cli import Failure
 from mldiag_cli.connection import Connection
-from mldiag_cli.local.folders import home
-from mldiag_cli.local.host import NAMESPACE, LocalHost
+from mldiag_local.folders import home
+from mldiag_local.host import NAMESPACE, keep_hosting
 from mldiag_schema import names
 from mldiag_schema.records import RunSummary
 from mldiag_schema.resources import CaptureOptions, ProfileCaptureStatus
@@ -22,21 +21,6 @@ from mldiag_server.store.database import StoreError
 from mldiagnostics import spool
 
 HANDOVER_SECONDS = 30
-
-
-async def keep_hosting() -> None:
-    (home() / "private").mkdir(mode=0o700, parents=True, exist_ok=True)
-    while (lock := spool.try_lock(home() / "private" / "server.lock")) is None:
-        await asyncio.sleep(0.1)
-    try:
-        async with (host := LocalHost()).serving():
-            while True:
-                await host.look()
-                await asyncio.sleep(0.5)
-    except StoreError as error:
-        raise Failure(f"{home()}: {error}") from error
-    finally:
-        os.close(lock)
 
 
 class LocalConnection(Connection):
@@ -60,7 +44,10 @@ class LocalConnection(Connection):
         deadline = time.monotonic() + HANDOVER_SECONDS
         while time.monotonic() < deadline:
             if self._hosting.done():
-                self._hosting.result()
+                try:
+                    self._hosting.result()
+                except StoreError as error:
+                    raise Failure(f"{home()}: {error}") from error
             if server := spool.read_json(home() / "private" / "server.json"):
                 with contextlib.suppress(aiohttp.ClientConnectionError):
                     headers = {names.TOKEN_HEADER: server["token"]}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import os
 import secrets
 import socket
 import time
@@ -12,7 +13,7 @@ from collections.abc import AsyncIterator
 
 from aiohttp import web
 
-from mldiag_cli.local.folders import RunFolder, home, run_folders
+from mldiag_local.folders import RunFolder, home, run_folders
 from mldiag_schema.environment import SidecarEnvironment
 from mldiag_schema.records import Exit, Host, Placement, Run
 from mldiag_schema.resources import CaptureOptions, RunPhase, Workload
@@ -31,6 +32,19 @@ START_SECONDS = 1  # between a run's folder and its first process's lock
 CATCH_UP_SECONDS = 60
 
 log = logging.getLogger(__name__)
+
+
+async def keep_hosting() -> None:
+    (home() / "private").mkdir(mode=0o700, parents=True, exist_ok=True)
+    while (lock := spool.try_lock(home() / "private" / "server.lock")) is None:
+        await asyncio.sleep(0.1)
+    try:
+        async with (host := LocalHost()).serving():
+            while True:
+                await host.look()
+                await asyncio.sleep(0.5)
+    finally:
+        os.close(lock)
 
 
 class LocalHost:

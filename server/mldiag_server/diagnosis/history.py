@@ -18,7 +18,7 @@ IDLE_DUTY = 1.0
 
 
 @dataclass(slots=True)
-class DeviceSigns:
+class DeviceHistory:
     """A TPU advances when its launch id changes or, where tpuz shows no change at all, while it is busy."""
 
     latest: wire.Device
@@ -38,17 +38,17 @@ class DeviceSigns:
 
 
 @dataclass(slots=True)
-class HostSigns:
+class HostHistory:
     heard: float | None = None
     skew: float = 0
     """Add it to the host's times to get the server's."""
-    device: DeviceSigns | None = None
+    device: DeviceHistory | None = None
     latest: dict[int, tuple[Layout, float, array.array[float]]] = field(default_factory=dict)
     """The time and values of its last sample of each layout."""
 
 
 @dataclass(slots=True)
-class ProcessSigns:
+class ProcessHistory:
     pulsed: float = 0
     waits: array.array[float] = field(default_factory=lambda: array.array("f"))
     """The share of each window in which it was not at its own work."""
@@ -77,10 +77,10 @@ class ProcessSigns:
         del self.waits[:], self.step_seconds[:]
 
 
-class Signs:
+class History:
     def __init__(self) -> None:
-        self.hosts: dict[int, HostSigns] = collections.defaultdict(HostSigns)
-        self.processes: dict[int, ProcessSigns] = collections.defaultdict(ProcessSigns)
+        self.hosts: dict[int, HostHistory] = collections.defaultdict(HostHistory)
+        self.processes: dict[int, ProcessHistory] = collections.defaultdict(ProcessHistory)
         self.heard_last = 0.0
         self.listening_since = 0.0
         """Since when some host has been heard without a break."""
@@ -92,7 +92,7 @@ class Signs:
         if own.device and device and now - (own.heard or 0) <= FRESH:
             own.device.update(device, now)
         else:  # what it did while we could not see is unknown
-            own.device = DeviceSigns(device) if device else None
+            own.device = DeviceHistory(device) if device else None
         own.heard, own.skew, self.heard_last = now, skew, now
 
     def pulsed(self, process: int, pulse: wire.Pulse) -> None:

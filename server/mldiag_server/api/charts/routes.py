@@ -8,9 +8,9 @@ from aiohttp import web
 
 from mldiag_server.access import HUB
 from mldiag_server.api import views
+from mldiag_server.api.charts import recorded, system
+from mldiag_server.api.charts.buckets import Span
 from mldiag_server.api.routes import RUN, answer, metric_of, run_of
-from mldiag_server.charts import recorded, system
-from mldiag_server.charts.buckets import Span
 
 routes = web.RouteTableDef()
 

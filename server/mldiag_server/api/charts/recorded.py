@@ -12,8 +12,8 @@ import numpy as np
 from sqlalchemy import Connection
 
 from mldiag_schema.charts import Axis, Chart
-from mldiag_server.charts import buckets
-from mldiag_server.charts.buckets import Buckets, Numbers, Span
+from mldiag_server.api.charts import buckets
+from mldiag_server.api.charts.buckets import Buckets, Numbers, Span
 from mldiag_server.live import LiveRun
 from mldiag_server.store import blocks
 from mldiag_server.store.database import Database

@@ -1,0 +1,106 @@
+"""What is known of a run's hosts and processes, and which of them train.
+
+This is the side of a run that diagnosis reads. It offers no way to change anything.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from mldiag_schema.records import Host, Incident, Process, Run
+from mldiag_server.diagnosis import lives
+from mldiag_server.diagnosis.history import History
+
+
+class RunFacts:
+    record: Run
+    hosts: Mapping[int, Host]
+    """By number. Those of attempts that are long over may be missing."""
+    processes: Mapping[int, Mapping[str, Process]]
+    """By their host's number and their key. Most of those that have ended are missing."""
+    incidents: Mapping[int, Incident]
+    history: History
+
+    def open_incidents(self) -> list[Incident]:
+        """The newest first."""
+        return [each for _, each in sorted(self.incidents.items(), reverse=True) if each.resolved is None]
+
+    def current_hosts(self) -> list[Host]:
+        """Those of the latest attempt, and any that have lived on into it."""
+        if not self.record.attempts:
+            return []
+        latest = self.record.attempts[-1]
+        own = (host for host in self.hosts.values() if host.attempt == latest.number)
+        newest = {place[-1].number for place in lives.places(own)}
+        return [
+            host
+            for host in self.hosts.values()
+            if host.number in newest
+            or (host.generation == latest.generation and not (host.ended or host.terminating))
+        ]
+
+    def programs_of(self, host: Host) -> list[Process]:
+        """Its processes of all lives, less their forks. The oldest first."""
+        own = (p for p in self.processes.get(host.number, {}).values() if not p.state.forked)
+        return sorted(own, key=lambda process: process.state.started)
+
+    def trainers_of(self, host: Host) -> list[Process]:
+        """The processes of its latest life that train, rather than load data or run a tool."""
+        own = [p for p in self.programs_of(host) if p.attempt == host.attempt]
+        if host.restarts:
+            own = [process for process in own if process.state.started >= host.restarts[-1]]
+        if len(own) < 2:
+            return own
+        stepping = [process for process in own if process.pulse and process.pulse.advances]
+        with_framework = [process for process in own if process.state.framework]
+        if stepping and all(process.state.fault or process.state.killed for process in stepping):
+            # A script or a launcher may be trying again, and that try has taken no step yet.
+            retries = [p for p in with_framework if p.state.started > stepping[-1].state.started]
+            return [process for process in retries if not process.state.ended] or stepping
+        return stepping or with_framework or own
+
+    def training_roles(self, hosts: list[Host]) -> set[str]:
+        """The roles with the best sign of training. Others are helpers, such as a TensorBoard uploader."""
+        roles = {host.role for host in hosts}
+        if len(roles) < 2:
+            return roles
+        processes = [(host.role, process) for host in hosts for process in self.trainers_of(host)]
+        if accelerated := {host.role for host in hosts if host.accelerator}:
+            if any(role in accelerated for role, _ in processes):
+                return accelerated
+            # No program is seen beside the accelerators, so one that takes steps drives them, as under Pathways.
+            return accelerated | {role for role, p in processes if p.pulse and p.pulse.advances}
+        training = {role for role, p in processes if p.state.framework or (p.pulse and p.pulse.advances)}
+        return training or {role for role, _ in processes} or roles
+
+    def training_hosts(self) -> list[Host]:
+        hosts = self.current_hosts()
+        roles = self.training_roles(hosts)
+        return [host for host in hosts if host.role in roles]
+
+    def ranks_of(self, host: Host) -> list[int]:
+        """What its processes say, or else its place in the workload."""
+        said = {process.state.rank for process in self.trainers_of(host)}
+        return sorted(rank for rank in said if rank is not None) or ([] if host.rank is None else [host.rank])
+
+    def attempt_at(self, host: Host, start: float) -> int:
+        """The attempt of a process, or of a life of the host, that began then."""
+        # Older releases stored when the first process of a life began, which is a little after the life did.
+        joined = max((each for each in host.restarts if each <= host.joined), default=host.joined)
+        if start >= joined or joined <= host.created:
+            return host.attempt
+        earlier = self.record.attempts[: host.attempt]
+        return max((each.number for each in earlier if each.started <= max(start, host.created)), default=0)
+
+    def attempt_of_failure(self, host: Host, born: float, time: float) -> int:
+        """That of the life that failed, unless it had lived on into later attempts, as a helper does."""
+        own = self.record.attempts[self.attempt_at(host, born)]
+        time = min(time, host.terminating or time)
+        if own.ended is None or time <= own.ended + lives.TOGETHER_SECONDS:
+            return own.number
+        later = self.record.attempts[own.number :]
+        return max(
+            each.number
+            for each in later
+            if each is own or (each.generation == own.generation and each.started <= time)
+        )
