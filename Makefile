@@ -54,5 +54,6 @@ constraints: $(VENV)/ready
 	$(BIN)/uv pip compile --quiet --all-extras --no-header --no-annotate pyproject.toml | grep -v '^mldiagnostics' > constraints.new
 	mv constraints.new constraints.txt
 
-generate: $(VENV)/ready
+generate: $(VENV)/ready-dev
 	$(BIN)/python -m mldiag_schema.crds config/crds charts/mldiagnostics/crd-files
+	$(BIN)/python -m grpc_tools.protoc -I sidecar --python_out sidecar --pyi_out sidecar sidecar/mldiag_sidecar/protos/*.proto

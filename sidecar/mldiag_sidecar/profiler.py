@@ -13,7 +13,8 @@ from pathlib import Path
 import grpc
 
 from mldiag_schema import wire
-from mldiag_sidecar import protos
+from mldiag_sidecar import rpc
+from mldiag_sidecar.protos import profiler_pb2
 from mldiagnostics import spool
 
 SERVICE = "/tensorflow.ProfilerService"
@@ -64,7 +65,7 @@ async def capture(target: Target, command: wire.Capture, start: float, folder: P
             held.callback(os.close, lock)
         # Made here, because under umask 077 a file that the workload makes would be unreadable.
         os.close(spool.open_shared(folder / target.file))
-        async with protos.channel(target.port) as channel:
+        async with rpc.channel(target.port) as channel:
             return await _profile(channel, target, command, start, folder)
 
 
@@ -72,24 +73,24 @@ async def _profile(
     channel: grpc.aio.Channel, target: Target, command: wire.Capture, start: float, folder: Path
 ) -> str:
     milliseconds = max(1, round(command.duration * 1000))
-    request = protos.message("ProfileRequest")(
+    request = profiler_pb2.ProfileRequest(
         duration_ms=milliseconds,
         repository_root=str(folder.parent),
         session_id=folder.name,  # never used twice, since a late Terminate would end its next use
         host_name=target.file.removesuffix(spool.PROFILE_SUFFIX),
-        opts={
-            "version": 1,  # without it the levels are ignored
-            "duration_ms": milliseconds,
-            "start_timestamp_ns": int(start * 1e9) if start > time.time() + 0.05 else 0,
-            "host_tracer_level": command.host_tracer_level,
-            "device_tracer_level": command.device_tracer_level,
-            "python_tracer_level": command.python_tracer_level,
-            "enable_hlo_proto": True,
-        },
+        options=profiler_pb2.ProfileOptions(
+            version=1,
+            duration_ms=milliseconds,
+            start_timestamp_ns=int(start * 1e9) if start > time.time() + 0.05 else 0,
+            host_tracer_level=command.host_tracer_level,
+            device_tracer_level=command.device_tracer_level,
+            python_tracer_level=command.python_tracer_level,
+            enable_hlo_proto=True,
+        ),
     )
     deadline = command.duration + wire.EXPORT_SECONDS
     call = asyncio.create_task(
-        protos.call(channel, f"{SERVICE}/Profile", request, "ProfileResponse", deadline)
+        rpc.call(channel, f"{SERVICE}/Profile", request, profiler_pb2.ProfileResponse, deadline)
     )
     warning = ""
     try:
@@ -99,9 +100,9 @@ async def _profile(
                     "it was cut short, because the program ended or started a profile of its own, as JAX does"
                     " for each new function under JAX_ENABLE_PGLE"
                 )
-                stop = protos.message("TerminateRequest")(session_id=folder.name)
+                stop = profiler_pb2.TerminateRequest(session_id=folder.name)
                 with contextlib.suppress(grpc.aio.AioRpcError):
-                    await protos.call(channel, f"{SERVICE}/Terminate", stop, "Empty", 5)
+                    await rpc.call(channel, f"{SERVICE}/Terminate", stop, profiler_pb2.TerminateResponse, 5)
         if call.result().empty_trace:
             raise Failure(
                 "EmptyTrace",

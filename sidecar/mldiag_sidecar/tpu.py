@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import grpc
+from google.protobuf.message import Message
 
 from mldiag_schema import wire
-from mldiag_sidecar import protos
+from mldiag_sidecar import rpc
+from mldiag_sidecar.protos import tpu_pb2
 from mldiag_sidecar.readings import Readings, SeriesKey
 
 SERVICE = "/tpu.monitoring.runtime.RuntimeMetricService"
@@ -44,7 +45,7 @@ def parse_ports(text: str) -> list[int]:
     return [port for port in map(int, re.findall(r"\b[0-9]{1,5}\b", text)) if 0 < port < 2**16][:64]
 
 
-def percentile(distribution: Any, share: float) -> float | None:
+def percentile(distribution: tpu_pb2.Distribution, share: float) -> float | None:
     """As libtpu computes it: down from the last finite bucket, and linearly within one."""
     scheme = distribution.buckets.exponential
     counts = distribution.bucket_counts[: scheme.finite_buckets]
@@ -57,7 +58,7 @@ def percentile(distribution: Any, share: float) -> float | None:
     return None
 
 
-def _labels(attribute: Any) -> dict[str, str]:
+def _labels(attribute: tpu_pb2.Attribute) -> dict[str, str]:
     labels = {}
     for each in attribute.value.list.attributes or [attribute]:
         value = each.value
@@ -68,7 +69,7 @@ def _labels(attribute: Any) -> dict[str, str]:
     return labels
 
 
-def _values(metric: Any) -> Iterator[tuple[dict[str, str], float]]:
+def _values(metric: tpu_pb2.Metric) -> Iterator[tuple[dict[str, str], float]]:
     labels = _labels(metric.attribute)
     if metric.gauge.HasField("real") or metric.gauge.HasField("integer"):
         yield labels, metric.gauge.real or float(metric.gauge.integer)
@@ -77,6 +78,19 @@ def _values(metric: Any) -> Iterator[tuple[dict[str, str], float]]:
         for statistic, share in PERCENTILES.items():
             if (value := percentile(metric.distribution, share)) is not None:
                 yield {**labels, "statistic": statistic}, value
+
+
+def _core(number: int, state: tpu_pb2.CoreState) -> wire.Core:
+    hlo_location = next((each.hlo_location for each in state.sequencers if each.hlo_location), "")
+    return wire.Core(
+        core=number,
+        chip=state.id.chip,
+        launch_id=state.launch_id if state.HasField("launch_id") else None,
+        fingerprint=state.fingerprint.hex()[:128],
+        queued=len(state.queued),
+        hlo_location=hlo_location[:1000],
+        error=state.error[:1000],
+    )
 
 
 def _explain(port: int, error: grpc.aio.AioRpcError) -> str:
@@ -101,7 +115,7 @@ class TpuRuntime:
                 if isinstance(answer, str):
                     problems.setdefault(name, answer)
                     continue
-                for labels, value in (pair for metric in answer.metric.metrics for pair in _values(metric)):
+                for labels, value in (pair for metric in answer.family.metrics for pair in _values(metric)):
                     taken = SeriesKey.of(name, labels) in readings.values
                     readings.add(name, value, {**labels, "port": str(port)} if taken else labels)
         # Some of the listed ports always refuse, which matters only if none answers.
@@ -119,41 +133,34 @@ class TpuRuntime:
         return readings
 
     async def cores(self, ports: list[int], hlo: bool = True) -> list[wire.Core]:
-        request = protos.message("StatusRequest")(include_hlo_info=hlo)
+        request = tpu_pb2.StatusRequest(include_hlo_info=hlo)
         answers = await asyncio.gather(
-            *(self._call(p, "GetTpuRuntimeStatus", request, "StatusResponse") for p in ports)
+            *(self._call(port, "GetTpuRuntimeStatus", request, tpu_pb2.StatusResponse) for port in ports)
         )
         cores = [
-            wire.Core(
-                core=entry.key,
-                chip=entry.value.id.chip,
-                launch_id=entry.value.launch_id if entry.value.HasField("launch_id") else None,
-                fingerprint=entry.value.fingerprint.hex()[:128],
-                queued=len(entry.value.queued),
-                hlo_location=next((s.hlo_location for s in entry.value.sequencers if s.hlo_location), "")[
-                    :1000
-                ],
-                error=entry.value.error[:1000],
-            )
+            _core(number, state)
             for answer in answers
             if not isinstance(answer, str)
-            for entry in answer.cores
+            for number, state in answer.cores.items()
         ]
         return sorted(cores, key=lambda core: core.core)[:256]
 
-    async def _read_port(self, port: int, wanted: dict[str, str]) -> dict[str, Any]:
-        request = protos.message("MetricRequest")
+    async def _read_port(self, port: int, wanted: dict[str, str]) -> dict[str, tpu_pb2.MetricResponse | str]:
+        requests = (tpu_pb2.MetricRequest(metric_name=name) for name in wanted.values())
         calls = (
-            self._call(port, "GetRuntimeMetric", request(metric_name=n), "MetricResponse")
-            for n in wanted.values()
+            self._call(port, "GetRuntimeMetric", request, tpu_pb2.MetricResponse) for request in requests
         )
         return dict(zip(wanted, await asyncio.gather(*calls), strict=True))
 
-    async def _call(self, port: int, method: str, request: Any, answer: str) -> Any:
-        """The answer, or a sentence that says why there is none."""
+    async def _call(
+        self, port: int, method: str, request: Message, response_type: type[rpc.Response]
+    ) -> rpc.Response | str:
+        """The response, or a sentence that says why there is none."""
         if port not in self._channels:
-            self._channels[port] = protos.channel(port)
+            self._channels[port] = rpc.channel(port)
         try:
-            return await protos.call(self._channels[port], f"{SERVICE}/{method}", request, answer, DEADLINE)
+            return await rpc.call(
+                self._channels[port], f"{SERVICE}/{method}", request, response_type, DEADLINE
+            )
         except grpc.aio.AioRpcError as error:
             return _explain(port, error)

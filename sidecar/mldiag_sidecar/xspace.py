@@ -1,4 +1,8 @@
-"""Checks a profile without loading it. One can be 2 GiB, and protobuf parses only whole messages."""
+"""Checks an XProf profile, which is one `XSpace` protobuf message, without loading it.
+
+protobuf parses only whole messages: a profile of 200 MiB takes it 400 MiB. A profile can be 2 GiB and
+the agent has 136 MiB, so this module reads just the headers of the outer fields, and seeks past the rest.
+"""
 
 from __future__ import annotations
 
@@ -6,11 +10,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+# Field numbers. An XSpace has a plane for each host and device, and a plane has a line for each thread or stream.
 PLANES, PLANE_NAME, PLANE_LINES = 1, 2, 3
+# Wire types. XSpace and its planes have fields of no others.
+VARINT, LENGTH_DELIMITED = 0, 2
 
 
 class Damaged(ValueError):
-    pass
+    """The message says what is wrong with the file."""
 
 
 def _varint(file: BinaryIO) -> int:
@@ -28,10 +35,10 @@ def _fields(file: BinaryIO, end: int) -> Iterator[tuple[int, int]]:
     """The number and size of each length-delimited field, with the file at its start."""
     while file.tell() < end:
         number, wire_type = divmod(_varint(file), 8)
-        if number == 0 or wire_type not in (0, 2):
+        if number == 0 or wire_type not in (VARINT, LENGTH_DELIMITED):
             raise Damaged("it is not an XProf profile")
         size = _varint(file)
-        if wire_type == 2:
+        if wire_type == LENGTH_DELIMITED:
             following = file.tell() + size
             if following > end:
                 raise Damaged("it is cut short")

@@ -131,11 +131,11 @@ def test_a_pod_of_the_last_attempt_that_is_stuck_terminating_is_named_and_never_
 def test_a_profiler_that_answers_ok_and_leaves_nothing_or_rubbish_fails_its_host(team):
     script = """
         import concurrent.futures, os, pathlib, time, grpc
-        from mldiag_sidecar import protos
+        from mldiag_sidecar.protos.profiler_pb2 import ProfileRequest
         from mldiagnostics import machinelearning_run, metrics
         contents = [None, b"\\x0a\\xff\\x01cut short"]
         def profile(data, _):
-            request = protos.message("ProfileRequest").FromString(data)
+            request = ProfileRequest.FromString(data)
             if content := contents.pop(0):
                 pathlib.Path(request.repository_root, request.session_id, request.host_name + ".xplane.pb").write_bytes(content)
             return b""
