@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -16,7 +17,8 @@ from mldiag_schema.wire import ProfileFile
 AT_ONCE = 4
 
 
-def files_of(run: RunDetail, session: str) -> list[ProfileFile]:
+def files_of(run: RunDetail, session: str, suffix: str = "") -> list[ProfileFile]:
+    """With a suffix, only the files of that format."""
     profile = next((each for each in run.profiles if each.session == session), None)
     if profile is None:
         known = (
@@ -27,6 +29,8 @@ def files_of(run: RunDetail, session: str) -> list[ProfileFile]:
         raise Failure(f"session {session} is still {profile.phase.lower()}; try again when it has ended")
     if not (files := [file for result in profile.results for file in result.files]):
         raise Failure(f"session {session} has no files. {profile.message}")
+    if not (files := [file for file in files if file.name.endswith(suffix)]):
+        raise Failure(f"session {session} has no {suffix} files; `mldiag download` saves those that it has")
     return files
 
 
@@ -37,9 +41,10 @@ async def save(
     directory: Path,
     advance: Callable[[int], None] = lambda _: None,
     direct: bool = True,
+    suffix: str = "",
 ) -> list[Path]:
     """Without `direct`, only the operator is asked: not this machine's disk, nor a bucket."""
-    files = files_of(run, session)
+    files = files_of(run, session, suffix)
     folder = directory / "plugins" / "profile" / session
     for file in files:
         if (folder / file.name).exists() and (folder / file.name).stat().st_size != file.size:
@@ -48,7 +53,7 @@ async def save(
     turns = asyncio.Semaphore(AT_ONCE)
 
     async def save_one(file: ProfileFile) -> Path:
-        draft = folder / f".{file.name}.part"
+        draft = folder / f".{os.urandom(8).hex()}.part"
         try:
             async with turns:
                 await _fetch(connection, run.name, session, file, draft, advance, direct)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 GROUP = "mldiagnostics.dev"
 API_VERSION = f"{GROUP}/v1alpha1"
 
@@ -36,9 +38,31 @@ TPU_METRICS_PORT = 8431
 
 # A session is a folder in a bucket, on a volume and in a URL.
 SESSION_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}$"
-FILE_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9_.-]{0,243}\.xplane\.pb$"
+_FILE_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,253}")
+_WEB_CONTENT = re.compile(r".*\.([sxm]?html?|xht|mht|svgz?|xml|xslt?|m?js)(\.gz|\.br)?", re.IGNORECASE)
+
+
+def profile_file_name(name: str) -> str:
+    """Returns the name if a profile's file, in whatever format, may have it. Raises ValueError if not.
+
+    A pod chooses the name, and it becomes part of a path on the operator's volume, in a URL and on a
+    user's disk. Names that start with a dot are kept for our own unfinished files.
+    """
+    if not _FILE_NAME.fullmatch(name):
+        raise ValueError(
+            "a file's name has at most 254 letters, digits, '-', '_' and '.', and does not start with '.' or '-'"
+        )
+    if _WEB_CONTENT.fullmatch(name):
+        raise ValueError(
+            f"a browser would run {name} as a page or script, so a profile may not have that name"
+        )
+    return name
 
 
 def session_path(run: str, session: str) -> str:
-    """Where XProf looks for a session, below its log directory."""
+    """Where XProf looks for a session, below its log directory. Other formats are kept there too."""
     return f"{run}/plugins/profile/{session}"
+
+
+def is_session_folder(location: str) -> bool:
+    return location.split("/")[-3:-1] == ["plugins", "profile"]

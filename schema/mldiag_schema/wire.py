@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, FiniteFloat, TypeAdapter
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, TypeAdapter
 
 from mldiag_schema import names
 
@@ -36,7 +36,7 @@ Seconds = Annotated[float, Field(ge=0, lt=2**33)]
 Instant = Seconds
 """Unix seconds on the sender's clock."""
 SessionName = Annotated[str, Field(pattern=names.SESSION_PATTERN)]
-FileName = Annotated[str, Field(pattern=names.FILE_PATTERN)]
+FileName = Annotated[str, AfterValidator(names.profile_file_name)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Stack = Annotated[list[Text], Field(max_length=128)]
 """Frames as `file:line in function`, innermost first."""

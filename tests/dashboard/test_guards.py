@@ -119,9 +119,17 @@ def test_a_location_from_a_sidecar_opens_neither_a_foreign_prefix_nor_the_users_
     (tmp_path / "host.xplane.pb").write_bytes(b"private")
     run = server.hub.live["team-ours"]
     server.add_session(run, "bucket", {"host": b"private"}, location="gs://bucket/other/run")
+    server.add_session(run, "weights", {"host": b"private"}, location="gs://bucket/team/checkpoints")
     server.add_session(run, "disk", {"host": b"private"}, location=str(tmp_path))
     assert "may not read gs://bucket/other/run" in opened(server, "ours", "bucket")["message"]
+    assert "reads only profiles" in opened(server, "ours", "weights")["message"]
     assert "which the workload had mounted" in opened(server, "ours", "disk")["message"]
+
+
+def test_xprof_gets_only_the_files_of_its_own_format(server):
+    run = server.hub.live["team-ours"]
+    server.add_session(run, "other-format", {"host": b"{}"}, suffix=".trace.json")
+    assert "has no .xplane.pb files" in server.http.post(server.url + "api/runs/ours/xprof/other-format").text
 
 
 def test_an_allowed_prefix_is_streamed_and_a_missing_object_is_explained(tmp_path, monkeypatch):
@@ -129,16 +137,21 @@ def test_an_allowed_prefix_is_streamed_and_a_missing_object_is_explained(tmp_pat
     monkeypatch.setenv("STORAGE_EMULATOR_HOST", f"http://127.0.0.1:{port}")
     emulator = create_server("127.0.0.1", port, in_memory=True, default_bucket="bucket")
     with emulator, Seeded(tmp_path, PREFIXES) as server:
-        storage.Client(project=None).bucket("bucket").blob("team/kept/host.xplane.pb").upload_from_string(
-            content
-        )
+        storage.Client(project=None).bucket("bucket").blob(
+            "team/plugins/profile/kept/host.xplane.pb"
+        ).upload_from_string(content)
         run = server.add_run("stored")
         for session in ("kept", "lost"):
-            server.add_session(run, session, {"host": content}, location=f"gs://bucket/team/{session}")
+            server.add_session(
+                run, session, {"host": content}, location=f"gs://bucket/team/plugins/profile/{session}"
+            )
         assert opened(server, "stored", "kept")["state"] == "Ready"
         (copy,) = Path(xprof_processes()[-1].cwd()).rglob("*.xplane.pb")
         assert copy.read_bytes() == content
-        assert "the operator cannot read gs://bucket/team/lost" in opened(server, "stored", "lost")["message"]
+        assert (
+            "the operator cannot read gs://bucket/team/plugins/profile/lost"
+            in opened(server, "stored", "lost")["message"]
+        )
 
 
 @pytest.mark.parametrize("prefix", ["gs://bucket/team", "gs://bucket/team/"])

@@ -140,12 +140,12 @@ class Seeded(Connection):
             )
         )
 
-    def add_session(self, run, session, contents, location=None):
+    def add_session(self, run, session, contents, location=None, suffix=".xplane.pb"):
         """Contents are by pod. Without a location they go to the volume."""
         run.hold(records.Session(session=session, kind="programmatic", attempt=0, started=time.time() - 600))
         for pod, content in contents.items():
             file = wire.ProfileFile(
-                name=f"{pod}.xplane.pb",
+                name=pod + suffix,
                 size=len(content),
                 location=location or self.hub.volume.location(run.record, session),
             )

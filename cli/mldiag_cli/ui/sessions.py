@@ -18,6 +18,9 @@ from mldiag_kube.kubeconfig import NoCluster
 from mldiag_schema import names
 from mldiag_schema.records import RunDetail
 
+# XProf gets no other file of a session: it would take some for its own caches, and show them as they are.
+XPLANE = ".xplane.pb"
+
 
 class Opening(BaseModel):
     state: Literal["Fetching", "Ready", "Failed"] = "Fetching"
@@ -37,12 +40,12 @@ class Sessions:
 
     async def open(self, name: str, session: str) -> Opening:
         run = await self._connection.run(name)
-        files = downloads.files_of(run, session)
+        files = downloads.files_of(run, session, XPLANE)
         size, key = sum(file.size for file in files), (run.name, session)
         known = self.openings.get(key)
         # A host of a programmatic session can report after the others.
         if known is None or known.state == "Failed" or (known.state == "Ready" and known.size != size):
-            hosts = ",".join(sorted(file.name.removesuffix(".xplane.pb") for file in files))
+            hosts = ",".join(sorted(file.name.removesuffix(XPLANE) for file in files))
             view = {"run": f"{run.name}/{session}", "tag": "trace_viewer@", "hosts": hosts}
             saving = shlex.join(["mldiag", "download", run.name, session, "profile"])
             self.openings[key] = known = Opening(
@@ -63,7 +66,7 @@ class Sessions:
         direct = self._connection.local
         try:
             await downloads.save(
-                self._connection, run, session, self._xprof.logdir / run.name, advance, direct
+                self._connection, run, session, self._xprof.logdir / run.name, advance, direct, XPLANE
             )
             await self._xprof.start()
         except Exception as error:  # nobody awaits this task, so the page must hear of it

@@ -12,8 +12,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp import web
 
-from mldiag_schema import zonal
+from mldiag_schema import names, zonal
 from mldiag_schema.wire import ProfileFile
+from mldiag_server.api import attachments
 
 PREFIXES = web.AppKey[Mapping[str, Sequence[str]]]("readable_prefixes")
 """By namespace."""
@@ -33,7 +34,7 @@ class _Relay:
     """A file for a reader thread to write to. It takes no more than the client does."""
 
     def __init__(self, request: web.Request) -> None:
-        self.response = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
+        self.response = web.StreamResponse(headers=attachments.HEADERS)
         self._request, self._loop, self._held = request, asyncio.get_running_loop(), bytearray()
 
     def write(self, piece: bytes) -> None:
@@ -71,6 +72,10 @@ async def stream(request: web.Request, namespace: str, file: ProfileFile) -> web
         raise web.HTTPForbidden(
             text=f"the operator may not read {file.location} for namespace {namespace};"
             " the chart's profiles.readablePrefixes can allow that"
+        )
+    if not names.is_session_folder(file.location):  # a readable prefix may also hold checkpoints or data
+        raise web.HTTPForbidden(
+            text=f"the operator reads only profiles, and {file.location} is no session's folder"
         )
     relay = _Relay(request)
     try:

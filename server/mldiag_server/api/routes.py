@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from mldiag_schema.records import RunSummary
 from mldiag_server.access import ACCESS, HUB, token_of
 from mldiag_server.api import bucket, hosts, views
+from mldiag_server.api.attachments import Attachment
 from mldiag_server.live import LiveRun
 from mldiag_server.store.documents import as_json
 
@@ -113,5 +114,5 @@ async def profile_file(request: web.Request) -> web.StreamResponse:
             return await bucket.stream(request, run.record.namespace, file)
         path = request.app[HUB].volume.folder(run.record, session) / name
         if path.exists():
-            return web.FileResponse(path)
+            return Attachment(path)
     raise web.HTTPNotFound(text=f"the operator's volume has no {name} in session {session}")

@@ -17,8 +17,12 @@ MAX_BYTES = 2**31
 async def _admit(request: web.Request) -> tuple[RunSummary, str, str, int]:
     run, _ = await request.app[ACCESS].sidecar(token_of(request))
     session, file, size = request.match_info["session"], request.match_info["file"], request.content_length
-    if not (re.fullmatch(names.SESSION_PATTERN, session) and re.fullmatch(names.FILE_PATTERN, file)):
+    if not re.fullmatch(names.SESSION_PATTERN, session):
         raise web.HTTPBadRequest(text="names may hold only letters, digits, '-', '_' and '.'")
+    try:
+        names.profile_file_name(file)
+    except ValueError as error:
+        raise web.HTTPBadRequest(text=str(error)) from None
     if size is None:
         raise web.HTTPLengthRequired(text="the upload has no Content-Length")
     if size > MAX_BYTES:

@@ -85,5 +85,5 @@ class Volume:
             self._arriving[namespace] -= size
 
     def _measure(self, namespace: str) -> tuple[int, int]:
-        files = (self._root / namespace).rglob("*.xplane.pb")
+        files = filter(Path.is_file, (self._root / namespace).rglob("[!.]*"))  # drafts count as arriving
         return sum(file.stat().st_size for file in files), shutil.disk_usage(self._root).free
