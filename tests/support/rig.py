@@ -10,8 +10,8 @@ from aiohttp.test_utils import TestClient, TestServer
 from mldiag_schema import names, wire
 from mldiag_schema.environment import SidecarEnvironment
 from mldiag_schema.records import Placement, Run
-from mldiag_schema.resources import Workload
-from mldiag_server import attempts
+from mldiag_schema.resources import CaptureOptions, Workload
+from mldiag_server import attempts, captures
 from mldiag_server.app import create_app
 from mldiag_server.hub import Hub
 from mldiag_server.store.database import Database
@@ -73,6 +73,13 @@ class Rig:
 
     async def values(self, name):
         return [point["value"] for point in await self.get("/points", name=name)]
+
+    async def capture(self, session, duration):
+        """Starts one, as the operator does for a ProfileCapture."""
+        run = await self.run()
+        captures.send(
+            run, captures.begin(run, session, session, CaptureOptions(duration=duration), time.time())
+        )
 
     @contextlib.asynccontextmanager
     async def uplink(self, run="run-1"):
