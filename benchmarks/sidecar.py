@@ -1,16 +1,23 @@
-"""The sidecar beside a job with eight simulated chips, at rest and while it uploads 1 GB."""
+"""The sidecar beside a job with eight simulated chips, at rest and while it uploads 1 GB, and with a full spool."""
 
+import asyncio
 import contextlib
 import os
+import subprocess
+import sys
+import tempfile
 import time
+from pathlib import Path
 
 import psutil
 from google.protobuf.internal.encoder import _VarintBytes
 
 from benchmarks.measuring import MIB, cpu_seconds, sandbox
 from mldiag_sandbox.tpu import SimulatedTpu
+from mldiag_webhook.settings import SidecarTemplate
 from mldiagnostics import spool
 from tests.support.cluster import BUCKET
+from tests.support.rig import Rig
 from tests.support.workloads import jobset
 
 SECONDS = 60
@@ -21,6 +28,12 @@ from mldiagnostics import metrics
 for step in itertools.count():
     time.sleep(0.1)
     metrics.record_metrics([{"metric_name": f"metric_{i}", "value": step / 7} for i in range(10)], step=step)
+"""
+BACKLOG_STEPS = 20_000
+BACKLOG = f"""
+from mldiagnostics import metrics
+for step in range({BACKLOG_STEPS}):
+    metrics.record_metrics([dict(metric_name=f"metric_{{i}}", value=step / 7) for i in range(10)], step=step)
 """
 
 
@@ -42,6 +55,31 @@ def leave_profile(folder):
         file.writelines([os.urandom(10**6)] * (PROFILE_BYTES // 10**6))
     spool.write_json(draft / "job.json", {"session": "large", "programmatic": True, "started": time.time()})
     draft.rename(folder / "large")
+
+
+async def points_per_second(directory):
+    """How fast it empties a spool: by the clock, or by the CPU time that the chart allows it if that is slower."""
+    shared, points = directory / "shared", 10 * BACKLOG_STEPS
+    subprocess.run([sys.executable, "-c", BACKLOG], env=os.environ | {"MLDIAG_DIR": str(shared)}, check=True)
+    async with Rig(f"sqlite:///{directory}/db", directory / "volume") as rig:
+        await rig.run()
+        settings = rig.settings(shared, directory / "token", log_metrics=True, interval=5)
+        command = [sys.executable, "-m", "mldiag_sidecar"]
+        supervisor = psutil.Popen(command, env=os.environ | settings.variables(), stdout=subprocess.DEVNULL)
+        try:
+            while not await rig.get("/metrics"):  # its start is not counted
+                await asyncio.sleep(0.01)
+            (agent,) = supervisor.children()
+            began, cpu_before = time.monotonic(), cpu_seconds(agent)
+            while spool.Spool(shared).process_directories():
+                await asyncio.sleep(0.05)
+            seconds, cpu = time.monotonic() - began, cpu_seconds(agent) - cpu_before
+        finally:
+            supervisor.terminate()
+            await asyncio.to_thread(supervisor.wait)
+        assert sum([len(await rig.values(f"metric_{i}")) for i in range(10)]) == points
+    cores = int(SidecarTemplate.model_fields["cpu"].default.removesuffix("m")) / 1000
+    return points / max(seconds, cpu / cores)
 
 
 def measure():
@@ -76,4 +114,6 @@ def measure():
             profiles = team.api("job")["profiles"]
         assert profiles[0]["location"].startswith("gs://"), profiles
     runtime.stop()
-    return figures | {"sidecar_upload_rss_mib": peak}
+    with tempfile.TemporaryDirectory() as directory:
+        rate = asyncio.run(points_per_second(Path(directory)))
+    return figures | {"sidecar_upload_rss_mib": peak, "sidecar_points_per_s": rate}
