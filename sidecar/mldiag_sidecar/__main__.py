@@ -16,7 +16,7 @@ import time
 from mldiag_schema.logs import log_as_json
 from mldiag_sidecar import limits
 
-STOP = {signal.SIGTERM, signal.SIGINT}
+STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 
 log = logging.getLogger("supervisor")
 
@@ -41,12 +41,13 @@ def reap(agent: int | None) -> int | None:
     return code
 
 
-def send(target: int, number: int) -> None:
+def send_signal(target: int, number: int) -> None:
     with contextlib.suppress(OSError):
         os.kill(target, number)
 
 
 def supervise() -> None:
+    """Keeps one agent running. After SIGTERM, returns when it has drained or the time for that is up."""
     agent: int | None = None
     started, next_start, backoff = 0.0, 0.0, 0.0
     deadline = float("inf")
@@ -55,26 +56,29 @@ def supervise() -> None:
         if agent is None and now >= next_start:
             agent, started, next_start = start_agent(), now, now + 1
             if agent and stopping:
-                send(agent, signal.SIGTERM)
-        received = signal.sigtimedwait({*STOP, signal.SIGCHLD}, 5 if agent and not stopping else 0.1)
-        if received and received.si_signo in STOP and not stopping:
+                send_signal(agent, signal.SIGTERM)
+        received = signal.sigtimedwait({*STOP_SIGNALS, signal.SIGCHLD}, 5 if agent and not stopping else 0.1)
+        if received and received.si_signo in STOP_SIGNALS and not stopping:
             deadline, next_start = time.monotonic() + limits.drain_seconds(), 0
             if agent:
-                send(agent, signal.SIGTERM)
+                send_signal(agent, signal.SIGTERM)
         if (code := reap(agent)) is not None and agent:
-            send(-agent, signal.SIGKILL)  # an orphaned uploader would count against the next one's memory
+            send_signal(
+                -agent, signal.SIGKILL
+            )  # an orphaned uploader would count against the next one's memory
             if code == 0 and deadline != float("inf"):
                 return
             log.warning("the agent ended with %d; starting another", code)
             now = time.monotonic()
-            # One that was killed has done nothing wrong. One that keeps failing must not burn CPU.
+            # An agent that was killed or had run for long is replaced at once. One that keeps failing is
+            # replaced ever later, so that it does not burn CPU.
             backoff = 0.2 if code == -signal.SIGKILL or now - started > 60 else min(2 * backoff + 0.2, 30)
             agent, next_start = None, now + (backoff if deadline == float("inf") else 0.2)
     if agent:
-        send(-agent, signal.SIGKILL)
+        send_signal(-agent, signal.SIGKILL)
 
 
 if __name__ == "__main__":
-    signal.pthread_sigmask(signal.SIG_BLOCK, {*STOP, signal.SIGCHLD})
+    signal.pthread_sigmask(signal.SIG_BLOCK, {*STOP_SIGNALS, signal.SIGCHLD})
     log_as_json()
     supervise()

@@ -1,4 +1,8 @@
-"""The sidecar's working process: one loop that samples, one that watches the spool, one that ships."""
+"""The sidecar's working process. One loop samples, one watches the spool, and one sends batches.
+
+Each source of a batch gives what is `unsent`, and forgets it only when told that it is `delivered`, after
+the operator's acknowledgement. So a connection may break at any moment, and nothing is lost.
+"""
 
 from __future__ import annotations
 
@@ -20,16 +24,17 @@ from mldiag_schema.environment import SidecarEnvironment
 from mldiag_schema.logs import log_as_json
 from mldiag_sidecar.exports import Exports
 from mldiag_sidecar.limits import drain_seconds
-from mldiag_sidecar.operator_client import OperatorClient, Refused
+from mldiag_sidecar.operator_client import OperatorClient, OperatorError
 from mldiag_sidecar.profiles import Profiles
 from mldiag_sidecar.sampler import Sampler
 from mldiag_sidecar.spools import Spools
 from mldiagnostics import spool
 
 ACK_SECONDS = 60
-MAX_BACKOFF = 10
-INSPECT_SECONDS = 2.5
-GIVE_UP_SHARE = 0.7  # of the time to drain, after which what is left is counted instead of sent
+MAX_BACKOFF = 10  # seconds between attempts to connect
+INSPECT_SECONDS = 2.5  # how long a process has to give its stacks; one that holds the GIL never does
+# After this share of the time to drain, the points that are left are reported as dropped instead of sent.
+GIVE_UP_SHARE = 0.7
 PR_SET_PDEATHSIG = 1
 
 log = logging.getLogger("mldiag_sidecar")
@@ -42,37 +47,40 @@ class Agent:
         """Whether the last batch held all that there was."""
         self._sample = sample
         self._settings = settings
-        self._wake = asyncio.Event()
-        self._stop = asyncio.Event()
+        self._has_news = asyncio.Event()
+        self._draining = asyncio.Event()
         self._operator = OperatorClient(settings)
         self._spools = Spools(settings.dir)
         self._sampler = Sampler(self._spools, settings.tpu_ports)
-        self._profiles = Profiles(settings, self._spools, self._operator, self._wake.set)
+        self._profiles = Profiles(settings, self._spools, self._operator, self._has_news.set)
         self._exports = Exports(settings, self._sampler)
         self._inspections: list[wire.Inspection] = []
-        self._inspecting: set[asyncio.Task[None]] = set()
-        self._clock_offset = self._asked = 0.0
-        self._told: dict[str, object] = {}
+        self._inspection_tasks: set[asyncio.Task[None]] = set()
+        self._clock_offset = 0.0
+        """How far the operator's clock is ahead of ours."""
+        self._last_request_at = 0.0
+        self._written_pod_facts: dict[str, object] = {}
         self._give_up_at = math.inf
 
     def drain(self, hurry: bool = True) -> None:
-        self._stop.set()
+        """Makes `run` return once all is delivered. With `hurry`, it keeps within the pod's grace period."""
+        self._draining.set()
         if hurry:
             self._profiles.hurry()
             self._give_up_at = min(self._give_up_at, time.monotonic() + GIVE_UP_SHARE * drain_seconds())
-        self._wake.set()
+        self._has_news.set()
 
     async def run(self) -> None:
         """Returns when the pod is ending and everything has been delivered."""
         with contextlib.suppress(OSError):  # a full volume must not stop what can still be done
             spool.make_directory(self._spools.spool.profiles)
         if not self._spools.spool.pod.exists():
-            self._tell_sdk(self._settings.attempt, self._settings.gcs_path)
-        self._profiles.adopt()
+            self._write_pod_facts(self._settings.attempt, self._settings.gcs_path)
+        self._profiles.start_waiting_jobs()
         try:
             async with self._exports.serving(), asyncio.TaskGroup() as group:
                 loops = [group.create_task(self._keep_sampling()), group.create_task(self._keep_watching())]
-                await self._keep_shipping()
+                await self._keep_sending()
                 for loop in loops:
                     loop.cancel()
         finally:
@@ -85,45 +93,48 @@ class Agent:
             began = time.monotonic()
             await self._sampler.sample()
             self._exports.sampled()
-            self._wake.set()
+            self._has_news.set()
             await asyncio.sleep(self._settings.interval - (time.monotonic() - began))
 
     async def _keep_watching(self) -> None:
         while True:
             await asyncio.sleep(1)
             if self._spools.refresh():
-                self._wake.set()
-            self._profiles.adopt()
+                self._has_news.set()
+            self._profiles.start_waiting_jobs()
 
-    async def _keep_shipping(self) -> None:
-        backoff, complaint = 0.5, ""
+    async def _keep_sending(self) -> None:
+        backoff, last_warning = 0.5, ""
         while True:
-            began, self._asked = time.monotonic(), time.time()
+            began, self._last_request_at = time.monotonic(), time.time()
             try:
                 async with self._operator.uplink() as socket:
-                    return await self._converse(socket)
-            except Refused as refusal:
-                if str(refusal) != complaint:
-                    log.warning("%s; data waits in the spool", complaint := str(refusal))
+                    return await self._send_batches(socket)
+            except OperatorError as error:
+                if str(error) != last_warning:
+                    log.warning("%s; data waits in the spool", last_warning := str(error))
             self._exports.connected = False
             backoff = 0.5 if time.monotonic() - began > MAX_BACKOFF * 3 else min(2 * backoff, MAX_BACKOFF)
-            with contextlib.suppress(TimeoutError):  # at random, or all hosts would come back at once
-                await asyncio.wait_for(self._stop.wait(), random.uniform(0.2, backoff))
+            # The wait is random, or all hosts would reconnect at once. An ending pod cannot afford it.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._draining.wait(), random.uniform(0.2, backoff))
                 await asyncio.sleep(0.3)
 
-    async def _converse(self, socket: aiohttp.ClientWebSocketResponse) -> None:
-        answers: asyncio.Queue[wire.Ack | Refused] = asyncio.Queue()
-        listener = asyncio.create_task(self._listen(socket, answers))
+    async def _send_batches(self, socket: aiohttp.ClientWebSocketResponse) -> None:
+        """Returns when the final batch has been acknowledged. Raises if the connection ends before that."""
+        answers: asyncio.Queue[wire.Ack | OperatorError] = asyncio.Queue()
+        receiver = asyncio.create_task(self._receive(socket, answers))
 
         async def exchange(batch: wire.Batch | None) -> wire.Ack:
+            """Without a batch, it waits for the acknowledgement that opens each connection."""
             async with asyncio.timeout(ACK_SECONDS):
                 if batch:
-                    self._asked = time.time()
+                    self._last_request_at = time.time()
                     await socket.send_str(batch.model_dump_json(exclude_none=True))
-                if isinstance(answer := await answers.get(), Refused):
+                if isinstance(answer := await answers.get(), OperatorError):
                     raise answer
             self._profiles.default_path = answer.gcs_path or self._settings.gcs_path
-            self._tell_sdk(answer.attempt, self._profiles.default_path)
+            self._write_pod_facts(answer.attempt, self._profiles.default_path)
             return answer
 
         try:
@@ -131,9 +142,9 @@ class Agent:
             self._sampler.reconnected()
             self._exports.connected = True
             while True:
-                self._wake.clear()
-                stopping = self._stop.is_set()
-                self._profiles.adopt()
+                self._has_news.clear()
+                draining = self._draining.is_set()
+                self._profiles.start_waiting_jobs()
                 if time.monotonic() > self._give_up_at:
                     self._spools.give_up()
                 (updates, more), reports = self._spools.unsent(), self._profiles.unsent()
@@ -145,7 +156,7 @@ class Agent:
                     device=self._sampler.device,
                     profiles=list(reports.values()),
                     inspections=self._inspections[:16],
-                    final=stopping and not more and not self._profiles.busy,
+                    final=draining and not more and not self._profiles.busy,
                 )
                 ack = await exchange(batch)
                 self._exports.delivered(updates, ack, self._spools)
@@ -155,15 +166,14 @@ class Agent:
                 self.current = not more
                 if batch.final:
                     return
-                if not (
-                    self._sampler.delivered(batch.samples) or more or (stopping and not self._profiles.busy)
-                ):
-                    await self._wake.wait()
+                more_samples = self._sampler.delivered(batch.samples)
+                if not (more or more_samples or (draining and not self._profiles.busy)):
+                    await self._has_news.wait()
         finally:
-            listener.cancel()
+            receiver.cancel()
 
-    async def _listen(
-        self, socket: aiohttp.ClientWebSocketResponse, answers: asyncio.Queue[wire.Ack | Refused]
+    async def _receive(
+        self, socket: aiohttp.ClientWebSocketResponse, answers: asyncio.Queue[wire.Ack | OperatorError]
     ) -> None:
         reason = "the operator closed the connection"
         try:
@@ -174,19 +184,20 @@ class Agent:
                     continue
                 match message:
                     case wire.Ack():
-                        self._set_clock(self._asked, message.time, time.time())  # before any command is read
+                        # Here and not in `exchange`, because the next message may be a capture that needs it.
+                        self._adjust_clock_offset(self._last_request_at, message.time, time.time())
                         answers.put_nowait(message)
                     case wire.Capture():
                         self._profiles.capture(message, self._clock_offset)
                     case wire.Inspect():
                         task = asyncio.create_task(self._inspect(message))
-                        self._inspecting.add(task)
-                        task.add_done_callback(self._inspecting.discard)
+                        self._inspection_tasks.add(task)
+                        task.add_done_callback(self._inspection_tasks.discard)
                     case wire.Refusal():
                         reason = f"the operator refused: {message.message}"
         finally:
-            answers.put_nowait(Refused(reason))
-            self._wake.set()
+            answers.put_nowait(OperatorError(reason))
+            self._has_news.set()
 
     async def _inspect(self, command: wire.Inspect) -> None:
         cores = asyncio.create_task(self._sampler.runtime.cores(self._sampler.tpu_ports))
@@ -196,27 +207,30 @@ class Agent:
         threads = {process.key: reply["threads"] for process, reply in replies if "threads" in reply}
         with contextlib.suppress(ValidationError):
             self._inspections.append(wire.Inspection(id=command.id, threads=threads, cores=await cores))
-            self._wake.set()
+            self._has_news.set()
 
-    def _set_clock(self, sent: float, server_time: float, received: float) -> None:
-        """The offset moves only as far as a round trip proves it wrong, so good clocks are left alone."""
+    def _adjust_clock_offset(self, sent: float, server_time: float, received: float) -> None:
+        """The server read its clock between `sent` and `received`, which bounds the offset on both sides.
+
+        The offset moves only as far as it must to be within them, so it stays 0 for clocks that agree.
+        """
         self._clock_offset = min(max(self._clock_offset, server_time - received), server_time - sent)
 
-    def _tell_sdk(self, attempt: int, gcs_path: str | None) -> None:
+    def _write_pod_facts(self, attempt: int, gcs_path: str | None) -> None:
+        """Tells the SDK what only the sidecar knows of the pod."""
         facts = {"attempt": attempt, "gcs_path": gcs_path, "storage_limit": self._settings.storage_limit}
-        if facts != self._told:
+        if facts != self._written_pod_facts:
             with contextlib.suppress(OSError):
                 spool.write_json(self._spools.spool.pod, facts)
-                self._told = dict(facts)
+                self._written_pod_facts = dict(facts)
 
 
 async def main() -> None:
     agent = Agent(SidecarEnvironment.load())
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, agent.drain)
-    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # the supervisor held it back until now
-    ctypes.CDLL(None).prctl(
-        PR_SET_PDEATHSIG, signal.SIGKILL
-    )  # outside a container, nothing else would end us
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])  # the supervisor blocked SIGTERM until it had a handler
+    # Outside a container, nothing else would end this process when the supervisor is killed.
+    ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
     await agent.run()
     logging.shutdown()
     os._exit(0)  # gRPC's threads can hold up an orderly exit

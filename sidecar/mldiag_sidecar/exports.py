@@ -39,7 +39,7 @@ class Exports(Collector):
         self._settings, self._sampler = settings, sampler
         self._recorded: dict[SeriesKey, float] = {}
         self._steps: dict[str, int] = {}
-        self._logged = -math.inf
+        self._system_logged_at = -math.inf
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -82,14 +82,15 @@ class Exports(Collector):
                     if self._settings.log_metrics:
                         step = {} if point.step is None else {"step_index": point.step}
                         lines.append(
-                            self._entry(point.name, point.time, [point.value], dict(key.labels), step)
+                            self._log_line(point.name, point.time, [point.value], dict(key.labels), step)
                         )
         self._write(lines)
 
     def sampled(self) -> None:
-        if not self._settings.log_metrics or time.monotonic() - self._logged < LOG_SYSTEM_EVERY:
+        """Logs the utilization metrics of the latest sample, if they are due."""
+        if not self._settings.log_metrics or time.monotonic() - self._system_logged_at < LOG_SYSTEM_EVERY:
             return
-        self._logged = time.monotonic()
+        self._system_logged_at = time.monotonic()
         by_name: dict[str, dict[str, float]] = collections.defaultdict(dict)
         for key, value in self._sampler.latest.values.items():
             if LOGGED_SYSTEM_METRICS.fullmatch(key.name):
@@ -97,10 +98,10 @@ class Exports(Collector):
         lines = []
         for name, values in by_name.items():
             devices = {} if "" in values else {"accelerator_labels": list(values)}
-            lines.append(self._entry(name, time.time(), list(values.values()), {}, devices))
+            lines.append(self._log_line(name, time.time(), list(values.values()), {}, devices))
         self._write(lines)
 
-    def _entry(
+    def _log_line(
         self, name: str, when: float, values: list[float], labels: dict[str, str], more: Mapping[str, object]
     ) -> str:
         """The payload has the fields of Google's metric entries: values, step_index and the labels."""

@@ -9,7 +9,8 @@ DRAIN_SECONDS = 10
 AGENT_MIB = 136
 UPLOADER_MIB = 96
 
-# The limit counts address space that is reserved for data, of which each arena and stack takes some.
+# RLIMIT_DATA counts address space that is only reserved, as for each malloc arena and each thread's stack.
+# So a child has one arena and small stacks.
 VARIABLES = {"MALLOC_ARENA_MAX": "1", "GRPC_VERBOSITY": "NONE", "GRPC_ENABLE_FORK_SUPPORT": "0"}
 STACK_KIB = 512
 

@@ -1,4 +1,4 @@
-"""Reaches the operator, with the pod's token."""
+"""The sidecar's two requests to the operator: the WebSocket for batches, and the upload of a profile."""
 
 from __future__ import annotations
 
@@ -17,18 +17,20 @@ from mldiag_schema.environment import SidecarEnvironment
 TIMEOUT = aiohttp.ClientTimeout(sock_connect=5, sock_read=120)
 
 
-class Refused(Exception):
-    def __init__(self, message: str, lasting: bool = False) -> None:
+class OperatorError(Exception):
+    """The operator refused or could not be reached. If it is `permanent`, trying again will not help."""
+
+    def __init__(self, message: str, permanent: bool = False) -> None:
         super().__init__(message)
-        self.lasting = lasting
+        self.permanent = permanent
 
 
 class OperatorClient:
     def __init__(self, settings: SidecarEnvironment) -> None:
         self._token_file = Path(settings.token_file)
         url = URL(settings.operator_url)
-        self._name = url.host if url.scheme == "https" else None
-        # The address works without cluster DNS; the name still works after a reinstall.
+        self._tls_name = url.host if url.scheme == "https" else None
+        # The IP address works without cluster DNS. The name still works if a reinstall changes the address.
         self._urls = [url.with_host(settings.operator_ip), url] if settings.operator_ip else [url]
         tls = ssl.create_default_context(cadata=settings.operator_ca) if settings.operator_ca else True
         self._http = aiohttp.ClientSession(
@@ -39,24 +41,27 @@ class OperatorClient:
         await self._http.close()
 
     def _options(self) -> dict[str, Any]:
-        token = self._token_file.read_text().strip()  # each time: the kubelet renews it
-        return {"headers": {names.TOKEN_HEADER: token}, "server_hostname": self._name}
+        token = self._token_file.read_text().strip()  # read each time, because the kubelet renews it
+        return {"headers": {names.TOKEN_HEADER: token}, "server_hostname": self._tls_name}
 
     @contextlib.asynccontextmanager
-    async def _reaching(self) -> AsyncIterator[URL]:
+    async def _address(self) -> AsyncIterator[URL]:
+        """Gives the address to use. If that takes no connection, the next request gets the other one."""
         url = self._urls[0]
         try:
             yield url
         except (aiohttp.ClientError, OSError, TimeoutError) as error:
             if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
                 self._urls.append(self._urls.pop(0))
-            raise Refused(f"cannot reach the operator at {url}: {error or type(error).__name__}") from error
+            raise OperatorError(
+                f"cannot reach the operator at {url}: {error or type(error).__name__}"
+            ) from error
 
     @contextlib.asynccontextmanager
     async def uplink(self) -> AsyncIterator[aiohttp.ClientWebSocketResponse]:
         timeout = aiohttp.ClientWSTimeout(ws_close=1)
         async with (
-            self._reaching() as url,
+            self._address() as url,
             self._http.ws_connect(
                 url.with_path(wire.UPLINK_PATH), timeout=timeout, **self._options()
             ) as socket,
@@ -65,7 +70,7 @@ class OperatorClient:
 
     async def upload(self, session: str, file: Path) -> str:
         """Streams a profile to the operator's volume, and returns its folder there."""
-        async with self._reaching() as url:
+        async with self._address() as url:
             target = url.with_path(f"{wire.UPLOAD_PATH}/{session}/{file.name}")
             timeout = aiohttp.ClientTimeout(wire.UPLOAD_SECONDS, sock_connect=TIMEOUT.sock_connect)
             with file.open("rb") as body:
@@ -76,5 +81,5 @@ class OperatorClient:
                 async with request as response:
                     text = await response.text()
         if response.status != 200:
-            raise Refused(text[:500], lasting=response.status in (400, 409, 411, 413, 507))
+            raise OperatorError(text[:500], permanent=response.status in (400, 409, 411, 413, 507))
         return text

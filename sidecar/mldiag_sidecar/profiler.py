@@ -1,4 +1,8 @@
-"""One call of XProf's `Profile` to a server in this pod."""
+"""Takes one profile of one process, by calling the XProf profiler server that runs inside it.
+
+A process has one profiler, and JAX raises in the program if it wants that during our capture. So a capture
+holds a lock that the SDK knows, and ends early when the SDK says that the program is waiting for it.
+"""
 
 from __future__ import annotations
 
@@ -18,8 +22,9 @@ from mldiag_sidecar.protos import profiler_pb2
 from mldiagnostics import spool
 
 SERVICE = "/tensorflow.ProfilerService"
-CALL_AHEAD = 0.5  # the profiler is locked while it waits for the start, so it is called late
-MAX_LATENESS = 10
+# The profiler is locked while it waits for the start, so it is called only this many seconds before.
+CALL_AHEAD = 0.5
+MAX_LATENESS = 10  # seconds after the start; a later profile would not overlap with those of the other hosts
 
 HOW_TO_OPEN = (
     "pass on_demand_xprof=True to machinelearning_run, or annotate the workload with"
@@ -28,6 +33,8 @@ HOW_TO_OPEN = (
 
 
 class Failure(Exception):
+    """Why this host has no profile. The reason and the message go into the ProfileCapture's status."""
+
     def __init__(self, reason: str, message: str) -> None:
         super().__init__(message)
         self.reason = reason
@@ -41,7 +48,7 @@ class Target:
     """Unset for a server that the program started without the SDK."""
 
 
-def claimed(port: int) -> bool:
+def held_by_sdk(port: int) -> bool:
     """Whether an SDK holds this port. If it is not this pod's, the profiler is somebody else's."""
     with socket.socket(socket.AF_UNIX) as probe:
         try:
@@ -52,7 +59,7 @@ def claimed(port: int) -> bool:
 
 
 async def capture(target: Target, command: wire.Capture, start: float, folder: Path) -> str:
-    """Has the workload write `folder/target.file`. Returns a warning, or nothing."""
+    """Has the workload write `folder/target.file`. Returns a warning, or an empty string."""
     await asyncio.sleep(start - CALL_AHEAD - time.time())
     if time.time() - start > MAX_LATENESS:
         raise Failure("TooLate", "the command reached this host after the others had started; try again")
@@ -76,7 +83,7 @@ async def _profile(
     request = profiler_pb2.ProfileRequest(
         duration_ms=milliseconds,
         repository_root=str(folder.parent),
-        session_id=folder.name,  # never used twice, since a late Terminate would end its next use
+        session_id=folder.name,  # unique, or a late Terminate would end the next capture with this id
         host_name=target.file.removesuffix(spool.PROFILE_SUFFIX),
         options=profiler_pb2.ProfileOptions(
             version=1,
@@ -110,13 +117,13 @@ async def _profile(
                 or "nothing ran during the capture; the process is idle or blocked. Try a longer one, or `mldiag stacks`",
             )
     except grpc.aio.AioRpcError as error:
-        raise _explain(error, target.port, deadline) from None
+        raise _failure_of(error, target.port, deadline) from None
     finally:
         call.cancel()  # which also ends the trace
     return warning
 
 
-def _explain(error: grpc.aio.AioRpcError, port: int, deadline: float) -> Failure:
+def _failure_of(error: grpc.aio.AioRpcError, port: int, deadline: float) -> Failure:
     details = (error.details() or "")[:300]
     if "Another profiling session active" in details:
         return Failure("ProfilerBusy", "another profile is being taken of this process; try again after it")

@@ -1,6 +1,7 @@
-"""Takes each profile from command, or from the SDK's hands, to where it is stored.
+"""Sees each profile through to storage, whether the operator asked for it or the program took it itself.
 
-A job is a folder on the shared volume, so a restarted agent picks up where the last one stopped.
+A file goes to the run's bucket or directory, and to the operator's volume if there is none or it refuses.
+Each such job is a folder on the shared volume, so a restarted agent picks up where the last one stopped.
 """
 
 from __future__ import annotations
@@ -19,13 +20,13 @@ from pydantic import BaseModel, Field, ValidationError
 from mldiag_schema import names, wire
 from mldiag_schema.environment import SidecarEnvironment
 from mldiag_sidecar import limits, profiler, tpu, xspace
-from mldiag_sidecar.operator_client import OperatorClient, Refused
+from mldiag_sidecar.operator_client import OperatorClient, OperatorError
 from mldiag_sidecar.profiler import Failure, Target
 from mldiag_sidecar.spools import Spools
 from mldiagnostics import spool
 
-ROOM = 2 * 2**30  # the largest profile there can be
-BUCKET_SECONDS_AT_EXIT = 7
+MAX_PROFILE_BYTES = 2 * 2**30  # protobuf's limit for one message
+BUCKET_SECONDS_AT_EXIT = 7  # of the 10 s to drain; the rest is for falling back to the operator's volume
 HOST_ONLY = (
     "it is incomplete: it has no accelerator activity. A long capture can lose that, so try a shorter one"
 )
@@ -34,7 +35,7 @@ log = logging.getLogger(__name__)
 
 
 class Job(BaseModel):
-    """job.json"""
+    """A job's job.json. The SDK writes it for a profile that the program took."""
 
     session: wire.SessionName
     programmatic: bool = False
@@ -58,15 +59,15 @@ class Profiles:
         settings: SidecarEnvironment,
         spools: Spools,
         operator: OperatorClient,
-        changed: Callable[[], None],
+        on_report: Callable[[], None],
     ) -> None:
         self.default_path = settings.gcs_path
-        self._settings, self._spools, self._operator, self._changed = settings, spools, operator, changed
+        self._settings, self._spools, self._operator, self._on_report = settings, spools, operator, on_report
         self._tasks: dict[Path, asyncio.Task[None]] = {}
         self._unsent: dict[Path, wire.ProfileReport] = {}
-        self._commanded: set[str] = set()
-        self._uploading = asyncio.Lock()  # there is memory for one uploader
-        self._patience: asyncio.Timeout | None = None
+        self._requested_sessions: set[str] = set()
+        self._uploading = asyncio.Lock()  # the container has memory for only one uploader process
+        self._store_timeout: asyncio.Timeout | None = None
         self._fall_back_at: float | None = None
 
     @property
@@ -81,13 +82,13 @@ class Profiles:
     def hurry(self) -> None:
         """The pod is ending. A bucket that is still being retried must leave time for the operator's volume."""
         self._fall_back_at = self._fall_back_at or asyncio.get_running_loop().time() + BUCKET_SECONDS_AT_EXIT
-        self._limit_patience()
+        self._shorten_store_timeout()
 
-    def _limit_patience(self) -> None:
-        if self._patience and self._fall_back_at and not self._patience.expired():
-            self._patience.reschedule(self._fall_back_at)
+    def _shorten_store_timeout(self) -> None:
+        if self._store_timeout and self._fall_back_at and not self._store_timeout.expired():
+            self._store_timeout.reschedule(self._fall_back_at)
 
-    def adopt(self) -> None:
+    def start_waiting_jobs(self) -> None:
         """Starts on jobs that the SDK, or an earlier agent, has left."""
         for folder in spool.entries(self._spools.spool.profiles):
             if folder not in self._tasks:
@@ -98,29 +99,30 @@ class Profiles:
                     shutil.rmtree(folder, ignore_errors=True)
                     continue
                 if not job.programmatic:
-                    self._commanded.add(job.session)
+                    self._requested_sessions.add(job.session)
                 if job.capturing:
                     job.reason, job.error = (
                         "SidecarRestarted",
                         "the sidecar restarted during the capture; try again",
                     )
-                self._tasks[folder] = asyncio.create_task(self._work(folder, job, None))
+                self._tasks[folder] = asyncio.create_task(self._run_job(folder, job, None))
 
     def capture(self, command: wire.Capture, clock_offset: float) -> None:
         """The server repeats a command after a reconnection, until it has heard the result."""
-        if command.session not in self._commanded:
-            self._commanded.add(command.session)
+        if command.session not in self._requested_sessions:
+            self._requested_sessions.add(command.session)
             job = Job(
                 session=command.session, started=command.start - clock_offset, gcs_path=command.gcs_path
             )
             job.capturing, job.expects_devices = True, command.device_tracer_level > 0
             folder = self._spools.spool.profiles / os.urandom(8).hex()
-            self._tasks[folder] = asyncio.create_task(self._work(folder, job, command))
+            self._tasks[folder] = asyncio.create_task(self._run_job(folder, job, command))
 
     def unsent(self) -> dict[Path, wire.ProfileReport]:
         return dict(list(self._unsent.items())[:64])
 
     def delivered(self, reports: dict[Path, wire.ProfileReport]) -> None:
+        """A job ends when the operator has its final report. One made since `unsent` is still to be sent."""
         for folder, report in reports.items():
             if self._unsent[folder] is report:
                 del self._unsent[folder]
@@ -138,13 +140,13 @@ class Profiles:
             message=(job.error if state == "Failed" else job.warning)[:2000],
             files=job.stored,
         )
-        self._changed()
+        self._on_report()
 
     @staticmethod
     def _save(folder: Path, job: Job) -> None:
         spool.write_json(spool.make_directory(folder) / "job.json", job.model_dump())
 
-    async def _work(self, folder: Path, job: Job, command: wire.Capture | None) -> None:
+    async def _run_job(self, folder: Path, job: Job, command: wire.Capture | None) -> None:
         try:
             if command:
                 self._save(folder, job)
@@ -170,16 +172,17 @@ class Profiles:
     def _targets(self) -> list[Target]:
         self._spools.refresh()
         pod = self._settings.pod
-        ported = [(d, state) for d in self._spools.living() if (state := self._spools.state(d)).profiler_port]
-        if ported:
+        states = [(process, self._spools.state(process)) for process in self._spools.living()]
+        servers = [
+            (process, state.profiler_port, state.slot) for process, state in states if state.profiler_port
+        ]
+        if servers:
             return [
-                Target(
-                    state.profiler_port or 0, spool.profile_file(pod, state.slot if len(ported) > 1 else 0), d
-                )
-                for d, state in ported
+                Target(port, spool.profile_file(pod, slot if len(servers) > 1 else 0), process)
+                for process, port, slot in servers
             ]
         for port in tpu.parse_ports(self._settings.profiler_port):
-            if not profiler.claimed(port):
+            if not profiler.held_by_sdk(port):
                 return [Target(port, spool.profile_file(pod, 0), self._owner_of_own_server())]
         raise Failure("NoProfiler", f"the program runs no profiler server; {profiler.HOW_TO_OPEN}")
 
@@ -200,7 +203,7 @@ class Profiles:
 
     async def _capture(self, folder: Path, job: Job, command: wire.Capture) -> None:
         self._check_pgle(targets := self._targets())
-        if (room := self._spools.spool.room(self._settings.storage_limit)) < ROOM:
+        if (room := self._spools.spool.room(self._settings.storage_limit)) < MAX_PROFILE_BYTES:
             raise Failure(
                 "NoRoom",
                 f"a profile may need 2 GiB, and the pod has {max(0, room) / 2**30:.1f} GiB left; free the"
@@ -238,33 +241,34 @@ class Profiles:
                 self._save(folder, job)
 
     async def _store(self, file: Path, job: Job) -> str:
-        # The SDK has already tried a directory itself.
+        """Returns the folder in which the file now is."""
+        # If a programmatic job has a warning, the SDK has already failed to write to the directory.
         path = job.gcs_path or (self.default_path if job.programmatic and not job.warning else None)
         if path:
             location = f"{path.rstrip('/')}/{names.session_path(self._settings.run, job.session)}"
             send = self._to_bucket if path.startswith("gs://") else self._to_directory
             try:
-                async with asyncio.timeout(wire.UPLOAD_SECONDS / 2) as self._patience:
-                    self._limit_patience()
+                async with asyncio.timeout(wire.UPLOAD_SECONDS / 2) as self._store_timeout:
+                    self._shorten_store_timeout()
                     if not (problem := await send(file, f"{location}/{file.name}")):
                         return location
             except TimeoutError:
                 problem = "it took too long"
             finally:
-                self._patience = None
+                self._store_timeout = None
             job.warn(f"it is kept on the operator's volume, because {path} refused it ({problem})")
         deadline = time.monotonic() + wire.UPLOAD_SECONDS
         while True:
             try:
                 return await self._operator.upload(job.session, file)
-            except Refused as refusal:
-                if refusal.lasting or time.monotonic() > deadline:
+            except OperatorError as refusal:
+                if refusal.permanent or time.monotonic() > deadline:
                     raise Failure("NotStored", "; ".join(filter(None, [str(refusal), job.warning]))) from None
             await asyncio.sleep(2)
 
     @staticmethod
     async def _to_bucket(file: Path, url: str) -> str:
-        """Returns what went wrong, or nothing."""
+        """Returns what went wrong, or an empty string."""
         command = limits.command("mldiag_sidecar.uploader", limits.UPLOADER_MIB, str(file), url)
         child = await asyncio.create_subprocess_exec(
             *command, stderr=asyncio.subprocess.PIPE, env=os.environ | limits.VARIABLES
@@ -278,6 +282,7 @@ class Profiles:
         return "" if child.returncode == 0 else last_line or f"the uploader ended with {child.returncode}"
 
     async def _to_directory(self, file: Path, target: str) -> str:
+        """Like `_to_bucket`. Only the workload's container has the directory mounted, so the SDK copies."""
         source = str(file.relative_to(self._spools.spool.root))
         for process in self._spools.living()[:1]:
             request = {"kind": "store", "source": source, "target": target}

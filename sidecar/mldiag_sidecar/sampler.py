@@ -1,4 +1,8 @@
-"""Gathers system metrics from the host, the TPU runtime and the workload, and queues them."""
+"""Gathers system metrics from the host, the TPU runtime and the workload, and queues them until delivered.
+
+A host has hundreds of series, and they are nearly always the same ones. So a sample is only an array of
+values and a layout, which is the list of its series. A layout is sent once on each connection, with a number.
+"""
 
 from __future__ import annotations
 
@@ -18,17 +22,20 @@ from mldiag_sidecar.readings import Readings, SeriesKey
 from mldiag_sidecar.spools import Spools
 from mldiagnostics.spool import read_json
 
-FULL_EVERY = 6  # most TPU metrics are cumulative, and change too slowly to be worth reading each time
-MAX_QUEUED = 840  # an hour's worth, for while the operator is away
-PER_BATCH = 24
-STALE_AFTER = 30
+# Most TPU metrics are cumulative and change slowly, so only every sixth sample has them.
+FULL_EVERY = 6
+MAX_QUEUED = 840  # an hour of samples, kept while the operator is away
+SAMPLES_PER_BATCH = 24
+STALE_AFTER = 30  # seconds; older readings of the SDK count as unavailable
+
+Layout = tuple[SeriesKey, ...]
 
 
 class _Reading(wire.Series):
     value: float
 
 
-class _Report(BaseModel):
+class _SdkReport(BaseModel):
     """What the SDK read inside the workload's container."""
 
     time: float | None
@@ -44,7 +51,7 @@ def _cpu_seconds() -> tuple[float, float]:
     return total - times.idle - times.iowait, total
 
 
-def _device(readings: Readings, cores: list[wire.Core]) -> wire.Device | None:
+def _device_activity(readings: Readings, cores: list[wire.Core]) -> wire.Device | None:
     duties = [value for key, value in readings.values.items() if key.name == "tpu_duty_cycle"]
     launches = sorted(
         {f"launch {c.launch_id} of {c.fingerprint[:12]}" for c in cores if c.launch_id is not None}
@@ -64,30 +71,30 @@ class Sampler:
         self.device: wire.Device | None = None
         self._spools = spools
         self._ports = tpu.parse_ports(tpu_ports)
-        self._count = 0
-        self._queue: collections.deque[tuple[float, tuple[SeriesKey, ...], array.array[float]]] = (
-            collections.deque(maxlen=MAX_QUEUED)
+        self._samples_taken = 0
+        self._queue: collections.deque[tuple[float, Layout, array.array[float]]] = collections.deque(
+            maxlen=MAX_QUEUED
         )
-        self._layouts: dict[tuple[SeriesKey, ...], tuple[SeriesKey, ...]] = {}
-        self._numbers: dict[tuple[SeriesKey, ...], int] = {}
+        self._layouts: dict[Layout, Layout] = {}
+        self._layout_numbers: dict[Layout, int] = {}
         self._cpu = _cpu_seconds()
 
     @property
     def tpu_ports(self) -> list[int]:
-        """GKE sets the variable as the container starts, where only the SDK can see it."""
+        """The SDK's come first: GKE sets their variable as a container starts, unseen by the webhook."""
         return sorted({port for state in self._spools.states() for port in state.tpu_ports}) or self._ports
 
     async def sample(self) -> None:
-        everything = self._count % FULL_EVERY == 0
+        everything = self._samples_taken % FULL_EVERY == 0
         ports = self.tpu_ports
         readings, cores = await asyncio.gather(
             self.runtime.read(ports, everything), self.runtime.cores(ports, hlo=False)
         )
-        self.device = _device(readings, cores)
+        self.device = _device_activity(readings, cores)
         if (waiting := self._spools.least_waiting()) is not None:
             readings.add("main_thread_waiting", 100 * waiting)
-        if "tpu_duty_cycle" not in readings.unavailable:  # else all are tried again next time
-            self._count += 1
+        if "tpu_duty_cycle" not in readings.unavailable:  # a full read that failed is repeated next time
+            self._samples_taken += 1
         (busy_before, total_before), (busy, total) = self._cpu, _cpu_seconds()
         if total > total_before:
             readings.add(
@@ -95,10 +102,10 @@ class Sampler:
             )
             self._cpu = busy, total
         readings.add("host_memory_utilization", psutil.virtual_memory().percent)
-        self._add_report(readings, self._spools.spool.readings)
+        self._add_sdk_report(readings, self._spools.spool.readings)
         for directory in self._spools.living():
-            self._add_report(readings, directory.readings)
-        for slow in (False, True):
+            self._add_sdk_report(readings, directory.readings)
+        for slow in (False, True):  # apart, so that the frequent metrics always have the same layout
             self._enqueue(
                 {key: value for key, value in readings.values.items() if (key.name in tpu.OTHERS) == slow}
             )
@@ -116,21 +123,23 @@ class Sampler:
             self._queue.append((time.time(), layout, array.array("d", values.values())))
 
     def reconnected(self) -> None:
-        self._numbers.clear()
+        self._layout_numbers.clear()
 
     def unsent(self) -> list[wire.Sample]:
         samples = []
-        for when, layout, values in itertools.islice(self._queue, PER_BATCH):
+        for when, layout, values in itertools.islice(self._queue, SAMPLES_PER_BATCH):
             series = None
-            if layout not in self._numbers:
-                if len(self._numbers) >= wire.MAX_LAYOUTS:
-                    self._numbers.clear()
-                self._numbers[layout] = len(self._numbers)
+            if layout not in self._layout_numbers:
+                if len(self._layout_numbers) >= wire.MAX_LAYOUTS:
+                    self._layout_numbers.clear()
+                self._layout_numbers[layout] = len(self._layout_numbers)
                 series = [wire.Series(name=key.name, labels=dict(key.labels)) for key in layout]
             samples.append(
-                wire.Sample(time=when, layout=self._numbers[layout], series=series, values=list(values))
+                wire.Sample(
+                    time=when, layout=self._layout_numbers[layout], series=series, values=list(values)
+                )
             )
-            if series:  # one description a batch keeps it small
+            if series:  # a layout is large, so a batch has at most one new one
                 break
         return samples
 
@@ -142,9 +151,9 @@ class Sampler:
         return bool(self._queue)
 
     @staticmethod
-    def _add_report(readings: Readings, path: Path) -> None:
+    def _add_sdk_report(readings: Readings, path: Path) -> None:
         try:
-            report = _Report.model_validate(found) if (found := read_json(path)) else None
+            report = _SdkReport.model_validate(found) if (found := read_json(path)) else None
         except ValidationError:
             return
         if report is None:

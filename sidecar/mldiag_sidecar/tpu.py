@@ -1,4 +1,8 @@
-"""libtpu's runtime metrics and tpuz, over gRPC and with deadlines."""
+"""Reads the metrics of libtpu's runtime, and what each core is running (tpuz).
+
+The runtime serves both over gRPC from inside the training process. It can hang with that process, so
+each call has a deadline, and a failure becomes a reason why a metric is unavailable.
+"""
 
 from __future__ import annotations
 
@@ -15,10 +19,10 @@ from mldiag_sidecar.protos import tpu_pb2
 from mldiag_sidecar.readings import Readings, SeriesKey
 
 SERVICE = "/tpu.monitoring.runtime.RuntimeMetricService"
-DEADLINE = 3
+DEADLINE = 3  # seconds
 
 _LATENCY = "megascale.{}.microsecond.cumulative.distribution"
-# Our names and those on the wire. These three are read each time.
+# From our name of a metric to the runtime's. ESSENTIAL ones are read for each sample, the OTHERS less often.
 ESSENTIAL = {
     "tpu_duty_cycle": "tpu.runtime.tensorcore.dutycycle.percent",
     "hbm_capacity_total": "tpu.runtime.hbm.memory.total.bytes",
@@ -116,6 +120,7 @@ class TpuRuntime:
                     problems.setdefault(name, answer)
                     continue
                 for labels, value in (pair for metric in answer.family.metrics for pair in _values(metric)):
+                    # Each process of a pod has its own runtime, and two may give the same labels.
                     taken = SeriesKey.of(name, labels) in readings.values
                     readings.add(name, value, {**labels, "port": str(port)} if taken else labels)
         # Some of the listed ports always refuse, which matters only if none answers.

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-# Field numbers. An XSpace has a plane for each host and device, and a plane has a line for each thread or stream.
+# Field numbers. A plane is a host or a device, and each of its lines is a thread or a stream.
 PLANES, PLANE_NAME, PLANE_LINES = 1, 2, 3
 # Wire types. XSpace and its planes have fields of no others.
 VARINT, LENGTH_DELIMITED = 0, 2
