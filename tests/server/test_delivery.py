@@ -108,7 +108,7 @@ async def test_a_capture_of_the_programs_own_server_does_not_crash_a_job_with_pg
         await until(lambda: result.final)
     Path(f"{program.file}.end").touch()
     await asyncio.to_thread(program.finish)
-    assert ("JAX_ENABLE_PGLE" in result.message) == (not sdk)
+    assert ("the job sets JAX_ENABLE_PGLE" in result.message) == (not sdk)
 
 
 @pytest.mark.parametrize("first", [0, 5000])

@@ -60,13 +60,13 @@ def test_a_refusal_names_the_buckets_kind_and_the_cause(bucket, tmp_path, monkey
 
 @pytest.mark.parametrize("direct", [True, False], ids=["as the user", "through the operator"])
 def test_a_profile_is_read_back_and_a_missing_one_is_explained(bucket, tmp_path, direct):
-    content = bucket.objects["kept/host.xplane.pb"] = random.Random(0).randbytes(9 * MIB + 7)
+    content = bucket.objects["plugins/profile/kept/host.xplane.pb"] = random.Random(0).randbytes(9 * MIB + 7)
     with Seeded(tmp_path, {"team": ["gs://b"]}) as server:
         run = server.add_run("stored")
         for session in ("kept", "lost"):
-            server.add_session(run, session, {"host": content}, location=f"gs://b/{session}")
+            server.add_session(run, session, {"host": content}, location=f"gs://b/plugins/profile/{session}")
         detail = RunDetail.model_validate(server.api("stored"))
         (saved,) = server.call(downloads.save(server, detail, "kept", tmp_path, direct=direct))
         assert saved.read_bytes() == content
-        with pytest.raises(Failure, match=r"cannot read gs://b/lost/.* zonal.* no such object"):
+        with pytest.raises(Failure, match=r"cannot read gs://b/.*/lost/.* zonal.* no such object"):
             server.call(downloads.save(server, detail, "lost", tmp_path, direct=direct))
