@@ -14,6 +14,8 @@
         profiler.wanted         the program asks the sidecar to let go of it
         requests/ID, replies/ID
 
+`spool_types.py` says what the files hold.
+
 The two sides run as different users, under any umask, so everything is made writable by all. The
 volume belongs to one pod; elsewhere, the folder above it is private.
 """
@@ -29,7 +31,9 @@ import re
 import shutil
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+from mldiagnostics.spool_types import PodFacts
 
 SEGMENT_BYTES = 2**20
 PROFILE_SUFFIX = ".xplane.pb"
@@ -148,6 +152,9 @@ class Spool:
         self.slots = self.root / "slots"
         self.profiles = self.root / "profiles"
         self.processes = self.root / "processes"
+
+    def pod_facts(self) -> PodFacts:
+        return cast(PodFacts, read_json(self.pod))
 
     def process_directories(self) -> list[ProcessDirectory]:
         return [ProcessDirectory(path) for path in entries(self.processes)]

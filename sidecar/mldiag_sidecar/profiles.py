@@ -23,7 +23,7 @@ from mldiag_sidecar import limits, profiler, tpu, xspace
 from mldiag_sidecar.operator_client import OperatorClient, OperatorError
 from mldiag_sidecar.profiler import Failure, Target
 from mldiag_sidecar.spools import Spools
-from mldiagnostics import spool
+from mldiagnostics import spool, spool_types
 
 MAX_PROFILE_BYTES = 2 * 2**30  # protobuf's limit for one message
 BUCKET_SECONDS_AT_EXIT = 7  # of the 10 s to drain; the rest is for falling back to the operator's volume
@@ -285,7 +285,7 @@ class Profiles:
         """Like `_to_bucket`. Only the workload's container has the directory mounted, so the SDK copies."""
         source = str(file.relative_to(self._spools.spool.root))
         for process in self._spools.living()[:1]:
-            request = {"kind": "store", "source": source, "target": target}
+            request = spool_types.StoreRequest(kind="store", source=source, target=target)
             reply = await self._spools.ask(process, request, wire.UPLOAD_SECONDS)
             return str(reply.get("error", "the program did not answer"))
         return "only a running program with the SDK can write to a directory"

@@ -10,14 +10,15 @@ import re
 import shutil
 import time
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar, cast
 
 from pydantic import BaseModel, ValidationError
 
 from mldiag_schema import wire
 from mldiagnostics import spool
-from mldiagnostics.runtime import stacks
+from mldiagnostics.runtime.stacks.frames import MAX_FRAMES, frame_at, users_index
 from mldiagnostics.spool import ProcessDirectory, Spool
+from mldiagnostics.spool_types import Reply, Request
 
 BATCH_BYTES = 256 * 1024
 MAX_LINE_BYTES = 3 * 2**20  # a declaration with the largest configs and metadata
@@ -68,11 +69,14 @@ def fatal_signal(path: Path) -> wire.Fault | None:
         return None
     if not (heading := re.search(r"Fatal Python error: (.{1,200})", text)):
         return None
-    frames = re.findall(r'File "(.{1,500})", line (\d+) in (.{1,200})', text)[:64]
-    stack = [stacks.label(file, int(line), function) for file, line, function in frames]
-    own = next((frame for frame in stack if not re.search(r"^<frozen|/lib/python3|-packages/", frame)), None)
+    places = re.findall(r'File "(.{1,500})", line (\d+) in (.{1,200})', text)
+    stack = [frame_at(file, int(line), function) for file, line, function in places]
     return wire.Fault(
-        time=when, type=heading[1], location=own or next(iter(stack), None), stack=stack, signal=True
+        time=when,
+        type=heading[1],
+        location=str(stack[users_index(stack)]) if stack else None,
+        stack=[str(frame) for frame in stack[:MAX_FRAMES]],
+        signal=True,
     )
 
 
@@ -206,9 +210,7 @@ class Spools:
             ):
                 segments[-1][1].unlink(missing_ok=True)
 
-    async def ask(
-        self, directory: ProcessDirectory, request: dict[str, Any], patience: float
-    ) -> dict[str, Any]:
+    async def ask(self, directory: ProcessDirectory, request: Request, patience: float) -> Reply:
         """The SDK's reply, or nothing if it gave none in time."""
         name = os.urandom(8).hex()
         try:
@@ -216,7 +218,7 @@ class Spools:
             async with asyncio.timeout(patience):
                 while not (reply := spool.read_json(directory.replies / name)) and directory.path.exists():
                     await asyncio.sleep(0.1)
-            return reply
+            return cast(Reply, reply)
         except (OSError, TimeoutError):
             return {}
         finally:

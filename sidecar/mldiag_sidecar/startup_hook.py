@@ -72,9 +72,9 @@ def _start_the_sdk():
     sys.path.insert(0, _HERE)
     if os.environ.get("MLDIAG_DIR"):
         try:
-            from mldiagnostics.runtime import recorder
+            from mldiagnostics.runtime import lifecycle
 
-            recorder.ensure_unasked()
+            lifecycle.ensure_unasked()
         except Exception as error:
             _report("not started; training goes on", error)
 

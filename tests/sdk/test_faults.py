@@ -4,6 +4,7 @@ import textwrap
 
 import pytest
 
+from mldiag_sidecar.spools import fatal_signal
 from tests.support.programs import run
 
 START = """\
@@ -116,6 +117,21 @@ def test_a_fatal_signal_leaves_its_line(tmp_path):
     program = ending(tmp_path, "import ctypes; ctypes.string_at(0)", code=-11)
     fault = program.state.fault
     assert (fault.type, fault.location) == ("Segmentation fault", f"{program.file}:8 in <module>")
+
+
+@pytest.mark.parametrize("program", ["/app/data.py", "/opt/lib/python3.13/site-packages/maxtext/data.py"])
+def test_a_fatal_signal_in_another_image_leaves_the_programs_line(tmp_path, program):
+    files = [
+        "/opt/lib/python3.13/ctypes/__init__.py",
+        "/opt/lib/python3.13/site-packages/jax/_src/api.py",
+        "/shared/sdk/mldiagnostics/core/xprof.py",
+        "/opt/lib/python3.13/site-packages/grain/loader.py",
+        program,
+        "<frozen runpy>",
+    ]
+    lines = "".join(f'  File "{file}", line 7 in load\n' for file in files)
+    (report := tmp_path / "fault.txt").write_text(f"Fatal Python error: Bus error\n\n{lines}")
+    assert str(fatal_signal(report).location) == f"{program}:7 in load"
 
 
 def test_a_thread_that_dies_leaves_its_line_and_is_still_printed(tmp_path):

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from mldiagnostics.runtime import secrets
 from mldiagnostics.runtime.configs import as_json
+from mldiagnostics.runtime.safety import secrets
 
 SECRET_KEYS = """
 token hf_access_token HF_TOKEN HFToken hftoken apiKey apikey wandb_api_key db.password db_pass PGPASSWORD

@@ -7,13 +7,13 @@ import sys
 # Run with -c, so that there is no source to read. Each case blocks until it has been sampled.
 PROGRAM = """
 import json, threading
-from mldiagnostics.runtime import stacks
+from mldiagnostics.runtime.stacks import sampler
 main, seen = threading.get_ident(), {}
 def sample(name, held):
     while not entered.locked():
         pass
-    found = stacks.position(main)
-    seen[name] = found.activity, found.location.partition(" in ")[2]
+    found = sampler.position_of(main)
+    seen[name] = found.activity, found.location.function
     held.release()
 class Array:
     block_until_ready = staticmethod(lambda: None)

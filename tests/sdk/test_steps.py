@@ -2,9 +2,8 @@
 
 import pytest
 
-from mldiagnostics.runtime.backlog import Metric
-from mldiagnostics.runtime.progress import Progress
-from mldiagnostics.runtime.stacks import Position
+from mldiagnostics.runtime.metrics.backlog import Metric
+from mldiagnostics.runtime.metrics.progress import Progress
 
 
 class Recording:
@@ -18,7 +17,9 @@ class Recording:
         return self
 
     def pulse(self, *fields):
-        return tuple(self.progress.pulse(self.now)[field] for field in fields)
+        first, latest, rewound = self.progress.run_steps()
+        known = {**vars(self.progress), "first_step": first, "step": latest, "rewound": rewound}
+        return tuple(known[field] for field in fields)
 
 
 @pytest.mark.parametrize("first", [0, 5000])
@@ -66,11 +67,10 @@ def test_a_backlog_does_not_turn_the_step_back():
     progress.saw_call(loss, 900, 190.0)
     for step in range(3):
         progress.saw(loss, False, step, 100.0 + step)
-    pulse = progress.pulse(190)
-    assert (pulse["first_step"], pulse["step"], pulse["rewound"], pulse["advanced"]) == (0, 900, 0, 190)
+    assert (*progress.run_steps(), progress.advanced) == (0, 900, 0, 190)
 
 
 def test_time_that_went_into_saving_is_no_part_of_a_normal_gap():
     run = Recording().record("loss", [0, 1], seconds=1)
-    run.progress.sampled(Position("a.py:1 in save", "checkpoint", []), run.now + 59, elapsed=59)
+    run.progress.excuse(59)
     assert run.record("loss", [2], seconds=61).pulse("gaps") == (pytest.approx([2, 1]),)

@@ -6,7 +6,7 @@ import os
 
 import pytest
 
-from mldiagnostics.runtime.backlog import is_loss
+from mldiagnostics.runtime.metrics.backlog import is_loss
 from tests.support.programs import Program, run
 
 

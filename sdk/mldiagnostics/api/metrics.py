@@ -7,8 +7,8 @@ from time import time
 from typing import Any
 
 from mldiagnostics.custom_types.metric_types import MetricType
-from mldiagnostics.runtime import recorder
-from mldiagnostics.runtime.backlog import (
+from mldiagnostics.runtime import frameworks, lifecycle
+from mldiagnostics.runtime.metrics.backlog import (
     GREED,
     MAX_BYTES,
     MAX_NAME_LENGTH,
@@ -17,9 +17,9 @@ from mldiagnostics.runtime.backlog import (
     Metric,
     backlog,
 )
-from mldiagnostics.runtime.notices import harmless
-from mldiagnostics.runtime.text import as_text
-from mldiagnostics.runtime.values import MAX_ELEMENTS, Nested, Unread, count, snapshot
+from mldiagnostics.runtime.metrics.values import MAX_ELEMENTS, Nested, Unread, count, snapshot
+from mldiagnostics.runtime.safety.notices import harmless
+from mldiagnostics.runtime.safety.text import as_text
 
 __all__ = ["flush", "record", "record_metrics"]
 
@@ -72,7 +72,7 @@ def record_metrics(
             items = [items]
         for item in items:
             if (type(item) is not dict and not isinstance(item, Mapping)) or "metric_name" not in item:
-                recorder.ensure()
+                lifecycle.ensure()
                 backlog.refuse(
                     "record_metrics", ValueError("each item must be a dict with metric_name and value")
                 )
@@ -88,7 +88,7 @@ def flush(timeout: float = 10.0) -> bool:
     It waits for arrays that are not ready. Returns False if `timeout` seconds were not enough.
     """
     with harmless("flush"):
-        return recorder.active is None or recorder.active.flush(timeout)
+        return lifecycle.active is None or lifecycle.active.flush(timeout)
     return False
 
 
@@ -122,7 +122,7 @@ def _enqueue(metric: Metric, value: Any, step: Any, labels: Any, everywhere: boo
 
 def _new_metric(name: object) -> Metric:
     with harmless("start recording"):
-        recorder.ensure()
+        lifecycle.ensure()
     return backlog.metric("" if name is None else as_text(name))
 
 
@@ -141,8 +141,7 @@ def _label_pairs(labels: Any) -> tuple[tuple[str, Any], ...]:
 
 
 def _label(value: Any) -> object:
-    on_device = hasattr(value, "is_ready") or hasattr(value, "detach")
-    return snapshot(value) if on_device else as_text(value)
+    return snapshot(value) if frameworks.of_array(value) else as_text(value)
 
 
 def _leaves(prefix: str, items: Mapping[Any, Any]) -> list[tuple[str, Any]]:

@@ -15,11 +15,11 @@ from mldiagnostics.custom_types.mlrun_types import (
     RlOrchestrator,
     ServingEngine,
 )
-from mldiagnostics.runtime import recorder, storage
-from mldiagnostics.runtime.backlog import MAX_NAME_LENGTH, backlog
+from mldiagnostics.runtime import lifecycle, storage
 from mldiagnostics.runtime.configs import as_json
-from mldiagnostics.runtime.notices import harmless, log, warn_once
-from mldiagnostics.runtime.text import as_text
+from mldiagnostics.runtime.metrics.backlog import MAX_NAME_LENGTH, backlog
+from mldiagnostics.runtime.safety.notices import harmless, log, warn_once
+from mldiagnostics.runtime.safety.text import as_text
 
 __all__ = ["machinelearning_run"]
 
@@ -64,15 +64,16 @@ def machinelearning_run(
     created = datetime.datetime.now(datetime.timezone.utc).isoformat()
     run = MLRun(name=os.environ.get("MLDIAG_RUN", ""), project=project, location=region, created_at=created)
     with harmless("declare the run"):
-        active = recorder.ensure()
-        active.forked = False  # a fork that declares a run is a trainer, not a data loader
+        recorder = lifecycle.ensure()
+        process = recorder.process
+        process.trains = True  # a fork that declares a run is a trainer, not a data loader
         given_name = _short(name, "name")
-        run.name, run.display_name = active.home.run, given_name or active.home.workload
+        run.name, run.display_name = process.home.run, given_name or process.home.workload
         run.run_group, run.configs = _short(run_group, "run_group"), as_json(configs)
         with harmless("use gcs_path"):
-            active.gcs_path = storage.destination(gcs_path) or active.gcs_path
-        run.gcs_path = active.gcs_path
-        active.declare(
+            process.gcs_path = storage.destination(gcs_path) or process.gcs_path
+        run.gcs_path = process.gcs_path
+        recorder.declarations.add(
             {
                 "kind": "run",
                 "name": given_name or None,
@@ -85,7 +86,7 @@ def machinelearning_run(
                 ),
             }
         )
-        _announce(run, active.home)
+        _announce(run, process.home)
     if on_demand_xprof:
         start_on_demand_xprof()
     return run

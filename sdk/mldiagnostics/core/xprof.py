@@ -10,15 +10,17 @@ import shutil
 import socket
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from mldiagnostics import spool
 from mldiagnostics.custom_types.mlrun_types import MLRun
-from mldiagnostics.runtime import frameworks, profiler, recorder, storage
-from mldiagnostics.runtime.notices import harmless, log, warn_once
-from mldiagnostics.runtime.text import as_text
+from mldiagnostics.runtime import frameworks, lifecycle, profiles, storage
+from mldiagnostics.runtime.recorder import Recorder
+from mldiagnostics.runtime.safety.notices import harmless, log, warn_once
+from mldiagnostics.runtime.safety.text import as_text
+from mldiagnostics.spool_types import ProfileJob
 
 __all__ = ["Xprof", "start_on_demand_xprof", "stop_on_demand_xprof"]
 
@@ -30,8 +32,8 @@ _one_at_a_time = threading.Lock()
 class _Trace(NamedTuple):
     session: str
     started: float
-    profiler: Any
-    recorder: recorder.Recorder
+    stop: Callable[[], bytes]
+    recorder: Recorder
 
 
 class Xprof(contextlib.ContextDecorator):
@@ -50,23 +52,24 @@ class Xprof(contextlib.ContextDecorator):
         """Hosts that make the same calls get the same session, with or without an id."""
         with harmless("start a profile"):
             active = self._ensure_initialized()
-            session = _session_name(session_id, spool.read_json(active.spool.pod).get("attempt", 0))
+            session = _session_name(session_id, active.files.spool.pod_facts().get("attempt", 0))
             if self._ranks is not None:
                 self._ranks = [int(rank) for rank in self._ranks]
-                if (active.rank() or 0) not in self._ranks:
+                if (active.process.update_rank() or 0) not in self._ranks:
                     return
-            library = profiler.library()
-            if frameworks.jax_backend() is None:
-                warn_once("backend", f"profile {session} starts before JAX's backend, so it may lack devices")
+            framework, profiler = frameworks.for_profiles()
+            active.turn.share_with(profiler)
+            if not framework.backend_is_up():
+                warn_once(
+                    "backend",
+                    f"profile {session} starts before {framework.name}'s backend, so it may lack devices",
+                )
             if not _one_at_a_time.acquire(blocking=False):
                 warn_once("nested", f"profile {session} is not taken, because another is running")
                 return
             try:
-                profiler.share(active.turn)
                 active.turn.take()
-                options = library.ProfileOptions()
-                options.python_tracer_level = 0  # it slows call-heavy code several times
-                self._trace = _Trace(session, time.time(), profiler.SharedSession.original(options), active)
+                self._trace = _Trace(session, time.time(), profiler.start(), active)
             finally:
                 if self._trace is None:
                     active.turn.give_back()
@@ -75,7 +78,7 @@ class Xprof(contextlib.ContextDecorator):
     def stop(self) -> None:
         """Ends the profile and hands it over to be stored. Any thread may call it."""
         trace, self._trace = self._trace, None
-        if trace is not None and trace.recorder is recorder.active:  # not in a fork
+        if trace is not None and trace.recorder is lifecycle.active:  # not in a fork
             with harmless(f"save profile {trace.session}"):
                 _export_profile(trace, getattr(self._run, "gcs_path", None))
 
@@ -89,9 +92,9 @@ class Xprof(contextlib.ContextDecorator):
         if self._nesting.pop():
             self.stop()
 
-    def _ensure_initialized(self) -> recorder.Recorder:
+    def _ensure_initialized(self) -> Recorder:
         """AXLearn calls this."""
-        return recorder.ensure()
+        return lifecycle.ensure()
 
 
 def _session_name(session_id: object, attempt: int) -> str:
@@ -110,28 +113,30 @@ def _unused(name: str) -> str:
 
 def _export_profile(trace: _Trace, gcs_path: str | None) -> None:
     active = trace.recorder
-    pod = spool.read_json(active.spool.pod)
-    job: dict[str, Any] = {"session": trace.session, "programmatic": True, "started": trace.started}
-    job["gcs_path"] = target = gcs_path or active.gcs_path or pod.get("gcs_path")
-    name = spool.profile_file(os.environ.get("MLDIAG_POD") or socket.gethostname(), active.slot)
-    draft = active.spool.profiles / f".{time.time_ns():x}-{os.getpid()}"
+    pod = active.files.spool.pod_facts()
+    job: ProfileJob = {"session": trace.session, "programmatic": True, "started": trace.started}
+    job["gcs_path"] = target = gcs_path or active.process.gcs_path or pod.get("gcs_path")
+    name = spool.profile_file(os.environ.get("MLDIAG_POD") or socket.gethostname(), active.files.slot)
+    draft = active.files.spool.profiles / f".{time.time_ns():x}-{os.getpid()}"
     try:
         try:
-            data: bytes = trace.profiler.stop()
+            data = trace.stop()
         finally:
             active.turn.give_back()
             _one_at_a_time.release()
         spool.make_directory(draft)
         if target and not target.startswith("gs://"):
-            folder = Path(target, active.home.run, "plugins", "profile", trace.session)
+            folder = Path(target, active.process.home.run, "plugins", "profile", trace.session)
             try:
                 storage.store_in_directory(io.BytesIO(data), folder / name)
                 job["stored"] = [{"name": name, "size": len(data), "location": str(folder)}]
             except OSError as error:
-                job |= {"gcs_path": None, "warning": f"it could not be written to {target} ({error})"}
+                job["gcs_path"], job["warning"] = None, f"it could not be written to {target} ({error})"
         if "stored" not in job:
-            if len(data) > active.spool.room(pod.get("storage_limit")):
-                raise OSError(f"there is no room for its {len(data):,} bytes in {active.home.directory}")
+            if len(data) > active.files.spool.room(pod.get("storage_limit")):
+                raise OSError(
+                    f"there is no room for its {len(data):,} bytes in {active.process.home.directory}"
+                )
             with open(spool.open_shared(draft / name), "wb") as file:
                 file.write(data)
         log.info("mldiagnostics: took profile %s", trace.session)
@@ -144,14 +149,14 @@ def _export_profile(trace: _Trace, gcs_path: str | None) -> None:
         draft.rename(draft.with_name(draft.name.lstrip(".")))
 
 
-def start_on_demand_xprof(port: int = profiler.FIRST_PORT) -> None:
+def start_on_demand_xprof(port: int = profiles.FIRST_PORT) -> None:
     """Open the profiler's port: this one, or the next that is free. It has no authentication."""
     with harmless("open the profiler's port"):
-        recorder.ensure().port.open(port)
+        lifecycle.ensure().port.open(port)
 
 
 def stop_on_demand_xprof() -> None:
     """Close the profiler's port."""
     with harmless("close the profiler's port"):
-        if recorder.active:
-            recorder.active.port.close()
+        if lifecycle.active:
+            lifecycle.active.port.close()

@@ -1,1 +1,17 @@
-"""What works behind the public calls. None of it is public."""
+"""What works behind the public calls. None of it is public.
+
+A call only queues its work, so that training never waits for us. One background thread does the rest,
+and leaves the results in the spool. Imports point down this list, which import-linter checks:
+
+    lifecycle       starts the recorder, and follows the process through fork, exec and exit
+    recorder        the background thread, which gives each of the parts below its turn
+    reports/        what the sidecar is told: state, pulse, declarations and replies
+    faults/         the exception or exit that ended the program
+    metrics/        from a call of `metrics.record` to a line of the spool
+    stacks/         where the program's threads are
+    profiles        the turn at the profiler, and its port
+    process         who this process is, and its folder in the spool
+    configs, accelerators, storage, placement
+    frameworks/     all that knows a framework
+    safety/         what keeps our threads, faults and texts from harming the program
+"""

@@ -16,9 +16,8 @@ import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from mldiagnostics import spool
+from mldiagnostics import spool, spool_types
 
 INTERVAL = 5
 DEADLINE = 20
@@ -93,7 +92,7 @@ class Readings:
     """Each metric of each device is read by itself, so that one that fails hides no other."""
 
     def __init__(self) -> None:
-        self.values: list[dict[str, Any]] = []
+        self.values: list[spool_types.Reading] = []
         self._problems: dict[str, list[str]] = {}
 
     def add(self, name: str, value: float, **labels: str) -> None:
@@ -166,11 +165,10 @@ def main() -> None:
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
     os.nice(10)
 
-    def report(values: list[dict[str, Any]], unavailable: dict[str, str], final: bool = False) -> None:
+    def report(values: list[spool_types.Reading], unavailable: dict[str, str], final: bool = False) -> None:
         when = None if final else time.time()
-        spool.write_json(
-            output, {"time": when, "source": source, "readings": values, "unavailable": unavailable}
-        )
+        content = spool_types.Readings(time=when, source=source, readings=values, unavailable=unavailable)
+        spool.write_json(output, content)
 
     if not output.exists():
         report([], {source: "it has not answered yet"})

@@ -15,9 +15,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from enum import Enum
 from typing import Any
 
-from mldiagnostics.runtime import secrets
-from mldiagnostics.runtime.notices import warn_once
-from mldiagnostics.runtime.text import as_text
+from mldiagnostics.runtime import frameworks
+from mldiagnostics.runtime.safety import secrets
+from mldiagnostics.runtime.safety.notices import warn_once
+from mldiagnostics.runtime.safety.text import as_text
 
 MAX_BYTES = 2**20
 MAX_DEPTH = 32
@@ -81,8 +82,7 @@ class _Converter:
         if value is None or isinstance(value, int | float | str | bytes | bytearray | range):
             return _leaf(value, secret_name)
         if hasattr(type(value), "tolist") and hasattr(value, "shape"):
-            on_host = type(value).__module__ == "numpy" or getattr(value, "is_cpu", False)
-            if math.prod(value.shape) <= 1024 and (on_host or getattr(value, "is_ready", bool)()):
+            if math.prod(value.shape) <= 1024 and _can_read_now(value):
                 return self.convert(value.tolist, parents, secret_name)
             return f"{value.dtype}{list(value.shape)}"  # reading it would wait for the device
         if (fields := _fields(value, outermost=len(parents) == 1)) is not None:
@@ -113,6 +113,12 @@ class _Converter:
                 name = ""  # the flag before it was a switch
             found.append(self.convert(read, parents, name or secret_name))
         return found
+
+
+def _can_read_now(array: Any) -> bool:
+    if framework := frameworks.of_array(array):
+        return framework.can_read_now(array)
+    return type(array).__module__ == "numpy"
 
 
 def _secret(name: object) -> str:

@@ -14,7 +14,7 @@ import signal
 from collections.abc import Callable
 from typing import Any
 
-from mldiagnostics.runtime.notices import harmless
+from mldiagnostics.runtime.safety.notices import harmless
 
 
 def _unpatched() -> Any:

@@ -13,9 +13,9 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from mldiagnostics.runtime import values
-from mldiagnostics.runtime.notices import warn_once
-from mldiagnostics.runtime.text import words_of
+from mldiagnostics.runtime.metrics import values
+from mldiagnostics.runtime.safety.notices import warn_once
+from mldiagnostics.runtime.safety.text import words_of
 
 MAX_BYTES = 64 * 2**20
 GREED = 4  # so one metric alone gets four fifths of that
@@ -143,7 +143,7 @@ class Backlog:
         self.overflowed = 0
         """Points that found the queue full. Apart from `dropped`, as a plain number is quicker to raise."""
 
-    def look_at_load(self) -> None:
+    def measure_load(self) -> None:
         (wall, cpu), self._clocks = self._clocks, (time.monotonic(), time.process_time())
         self.load = min(1, max(LEAST_LOAD, (self._clocks[1] - cpu) / (self._clocks[0] - wall or 1)))
 
@@ -166,6 +166,17 @@ class Backlog:
     def refuse(self, name: str, error: Exception) -> None:
         self.dropped["unusable value"] += 1
         warn_once(f"metric {name[:60]}", f"a value of {name[:MAX_NAME_LENGTH]!r} was not stored: {error}")
+
+    def count_dropped(self) -> dict[str, int]:
+        """The points that were not stored, by cause. It warns of a full queue, for which a call has no time."""
+        if self.overflowed:
+            warn_once(
+                "queue",
+                "values are recorded faster than they can be stored without slowing the job, and more than"
+                f" {MAX_BYTES >> 20} MiB are waiting. Those of the noisiest metrics are being dropped",
+            )
+        dropped = {**self.dropped, "queue full": self.overflowed}
+        return {cause: count for cause, count in dropped.items() if count}
 
     def holds_calls_from(self, instant: float) -> bool:
         """Whether a call that was made until then is still queued."""

@@ -6,8 +6,8 @@ import contextlib
 import logging
 from collections.abc import Iterator
 
-from mldiagnostics.runtime.secrets import redact
-from mldiagnostics.runtime.text import as_text
+from mldiagnostics.runtime.safety.secrets import redact
+from mldiagnostics.runtime.safety.text import as_text
 
 MAX_WARNINGS = 100
 

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import time
 
-from mldiagnostics.runtime import native, values
-from mldiagnostics.runtime.backlog import NUMBER_BYTES, Metric, backlog
+from mldiagnostics.runtime.frameworks.protocol import NotReady
+from mldiagnostics.runtime.metrics import values
+from mldiagnostics.runtime.metrics.backlog import NUMBER_BYTES, Metric, backlog
+from mldiagnostics.runtime.safety import native
 
 MAX_READERS = 8
 STUCK_AFTER = 1.0
@@ -54,7 +56,7 @@ def _read_some(metric: Metric) -> bool:
             needed = everywhere or backlog.first_rank or metric.is_loss or metric.name == "step"
             step, value = values.read(step), values.read(value) if needed else None
             labels = labels and tuple((key, str(values.read(text))) for key, text in labels)
-        except values.NotReady:
+        except NotReady:
             return False
         except Exception as error:  # one bad value must not take others with it
             backlog.refuse(metric.name, error)

@@ -1,4 +1,7 @@
-"""From the backlog's plain calls to lines of the spool."""
+"""From the backlog's plain calls to lines of the spool.
+
+Each line is a `spool_types.Point`. It is put together as text, which costs a fraction of `json.dumps`.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +13,10 @@ import math
 import sys
 import time
 from operator import itemgetter
-from typing import Any
 
 from mldiagnostics import spool
-from mldiagnostics.runtime import values
-from mldiagnostics.runtime.backlog import (
+from mldiagnostics.runtime.metrics import values
+from mldiagnostics.runtime.metrics.backlog import (
     MAX_NAME_LENGTH,
     NUMBER_BYTES,
     POINTS_PER_SECOND,
@@ -24,10 +26,11 @@ from mldiagnostics.runtime.backlog import (
     backlog,
     is_evaluation,
 )
-from mldiagnostics.runtime.notices import warn_once
-from mldiagnostics.runtime.progress import Progress
-from mldiagnostics.runtime.text import as_text
-from mldiagnostics.runtime.values import Number
+from mldiagnostics.runtime.metrics.progress import Progress
+from mldiagnostics.runtime.metrics.values import Number
+from mldiagnostics.runtime.safety.notices import warn_once
+from mldiagnostics.runtime.safety.text import as_text
+from mldiagnostics.spool_types import NonFinite
 
 MAX_LABEL_LENGTH = 1024
 LINES_A_TURN = 64
@@ -44,7 +47,7 @@ _metrics_log = logging.getLogger("mldiagnostics.metrics")
 
 class PointWriter:
     def __init__(self, writer: spool.SegmentWriter, progress: Progress, also_log: bool) -> None:
-        self.non_finite: dict[str, Any] | None = None
+        self.non_finite: NonFinite | None = None
         self.stored_any = False
         self._writer, self._progress, self._also_log = writer, progress, also_log
         self._finite_steps: dict[str, int | None] = {}
@@ -174,8 +177,8 @@ class PointWriter:
                     "value": json.dumps(bad[0]),
                     "step": _whole(step),
                     "time": when,
+                    "finite_step": self._finite_steps.get(name),
                 }
-                self.non_finite["finite_step"] = self._finite_steps.get(name)
         elif first["name"] == name:
             self.non_finite = {**first, "recovered": None if bad else first.get("recovered") or when}
 

@@ -15,6 +15,8 @@ from itertools import accumulate, chain, compress, islice, repeat, starmap, take
 from types import FrameType
 from typing import Any, TypeVar
 
+from mldiagnostics.runtime.stacks.frames import Frame, frame_at
+
 MAX_DEPTH = 256
 FREE_THREADED = "t" in getattr(sys, "abiflags", "")
 """Without the GIL, a thread's frames change while they are read."""
@@ -56,3 +58,11 @@ def callers(frame: FrameType | None) -> list[FrameType]:
         return []
     outwards: Iterator[Any] = accumulate(repeat("f_back"), getattr, initial=frame)
     return _uninterrupted(islice(takewhile(bool, outwards), MAX_DEPTH))
+
+
+def as_frames(running: list[FrameType]) -> list[Frame]:
+    """Values that are safe to keep."""
+    return [
+        frame_at(each.f_code.co_filename, each.f_lineno or each.f_code.co_firstlineno, each.f_code.co_name)
+        for each in running
+    ]

@@ -5,19 +5,18 @@ from __future__ import annotations
 import copy
 import dataclasses
 import decimal
+import functools
 import math
 import numbers
 import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from mldiagnostics.runtime import frameworks
+
 MAX_ELEMENTS = 1024
 
 Number = int | float
-
-
-class NotReady(Exception):
-    """The device is still computing it."""
 
 
 class Nested(Exception):
@@ -89,14 +88,9 @@ def _of_numpy(value: Any) -> Any:
     return _of_list(value.ravel().tolist()) if value.ndim else value.item()
 
 
-def _of_jax(array: Any) -> Unread:
-    """Its arrays never change."""
-    return Unread(array, _checked_count(array) if getattr(array, "shape", ()) else 1)
-
-
-def _of_tensor(value: Any) -> Unread:
-    size = _checked_count(value)
-    return Unread(value.detach().clone(), size)  # the copy is queued on the device
+def _of_array(keep: Callable[[Any], Any], array: Any) -> Unread:
+    size = _checked_count(array) if getattr(array, "shape", ()) else 1
+    return Unread(keep(array), size)
 
 
 def _of_other(value: Any) -> Unread:
@@ -112,10 +106,6 @@ def _of_other(value: Any) -> Unread:
         return Unread(value, size)
 
 
-def _of_traced(_value: Any) -> None:
-    raise ValueError("it is being traced; record it outside the jitted function")
-
-
 def _of_nested(value: Any) -> None:
     if not isinstance(value, Mapping):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
@@ -123,7 +113,7 @@ def _of_nested(value: Any) -> None:
 
 
 def _of_variable(variable: Any) -> Any:
-    """A variable of TensorFlow, Flax, Keras or multiprocessing holds its value of the moment."""
+    """A model's variable, or a shared one of `multiprocessing`, is a box whose content may be replaced."""
     _checked_count(variable)
     read = next(getattr(variable, name) for name in _VARIABLE_READS if hasattr(type(variable), name))
     value = read() if callable(read) else read
@@ -138,14 +128,13 @@ def _snapshot_for(kind: type) -> Callable[[Any], Any]:
     """By the type and not the instance, since a variable passes on the attributes of the array in it."""
     numpy = sys.modules.get("numpy")
     converts = any(hasattr(kind, name) for name in ("__float__", "__index__", "__array__"))
+    keepers = [framework.keeper(kind) for framework in frameworks.FRAMEWORKS]
     choices: list[tuple[object, Callable[[Any], Any]]] = [
         (numpy and issubclass(kind, (numpy.generic, numpy.ndarray)), _of_numpy),
         (issubclass(kind, (numbers.Number, decimal.Decimal, type(None))), lambda value: value),
         (issubclass(kind, str), _of_text),
         (issubclass(kind, (list, tuple, range)), _of_list),
-        (hasattr(kind, "_trace"), _of_traced),
-        (hasattr(kind, "is_ready"), _of_jax),
-        (hasattr(kind, "detach"), _of_tensor),
+        *((keep, functools.partial(_of_array, keep)) for keep in keepers if keep),
         (issubclass(kind, Mapping), _of_nested),
         (any(hasattr(kind, name) for name in _VARIABLE_READS), _of_variable),
         (dataclasses.is_dataclass(kind) and not converts, _of_nested),
@@ -154,15 +143,15 @@ def _snapshot_for(kind: type) -> Callable[[Any], Any]:
 
 
 def read(value: Any) -> Any:
-    """A snapshot without `Unread`. This may block for as long as a device does."""
+    """A snapshot without `Unread`. This may block for as long as a device does, or raise `NotReady`."""
     if type(value) is not Unread:
         return value
     value = value.value
     if isinstance(value, list):
         return _flattened([read(item) for item in value])
-    if hasattr(value, "is_ready"):
-        value = _on_host(value)
-    elif not hasattr(value, "tolist") and hasattr(value, "numpy"):
+    if framework := frameworks.of_array(value):
+        value = framework.readable(value)
+    if not hasattr(value, "tolist") and hasattr(value, "numpy"):
         value = value.numpy()
     for method in ("tolist", "item"):
         if hasattr(value, method):
@@ -172,19 +161,6 @@ def read(value: Any) -> Any:
         return read(Unread(value.__array__(), 1))
     whole = hasattr(value, "__index__") or hasattr(value, "__int__")
     return int(value) if whole and not hasattr(value, "__float__") else number(value)
-
-
-def _on_host(array: Any) -> Any:
-    if array.is_deleted():
-        raise ValueError("its array was donated or deleted before it could be read; record a copy")
-    if not array.is_ready():
-        raise NotReady
-    if not array.is_fully_addressable:
-        if not array.is_fully_replicated:
-            raise ValueError("its array is spread over several hosts; reduce it first")
-        array = array.addressable_data(0)
-    numpy = sys.modules.get("numpy")
-    return numpy.asarray(array) if numpy and hasattr(array, "__array__") else array  # the cheapest way
 
 
 def _flattened(items: list[Any]) -> list[Any]:
@@ -204,7 +180,7 @@ def step_number(step: Any) -> Number | None:
     """It may be a fraction, as of an epoch."""
     if step is None or type(step) is int:
         return step
-    # One copy for each device, as pmap returns, is still one step.
+    # One copy for each device, as a function that is mapped over devices returns, is still one step.
     leaves = step if isinstance(step, list) else [step]
     if not leaves or any(leaf != leaves[0] for leaf in leaves[1:]):
         raise ValueError("its step is not one number")

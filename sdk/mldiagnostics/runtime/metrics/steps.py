@@ -9,7 +9,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from mldiagnostics.runtime.values import Number
+from mldiagnostics.runtime.metrics.values import Number
 
 
 @dataclass

@@ -7,7 +7,7 @@ import itertools
 import os
 import re
 
-from mldiagnostics.runtime.text import words_of
+from mldiagnostics.runtime.safety.text import words_of
 
 REDACTED = "[redacted]"
 

@@ -6,8 +6,10 @@ import linecache
 from traceback import FrameSummary, TracebackException
 from typing import Any
 
-from mldiagnostics.runtime import secrets, stacks
-from mldiagnostics.runtime.text import as_text
+from mldiagnostics.runtime.safety import secrets
+from mldiagnostics.runtime.safety.text import as_text
+from mldiagnostics.runtime.stacks.frames import MAX_FRAMES, frame_at, users_index
+from mldiagnostics.spool_types import Fault
 
 MAX_MESSAGE = 4096
 MAX_TRACEBACK = 2**16
@@ -23,20 +25,18 @@ def type_name(error: TracebackException) -> str:
     return str(getattr(error, "exc_type_str", None) or error.exc_type.__name__).rpartition(".")[2]
 
 
-def fault(error: TracebackException, time: float) -> dict[str, Any]:
-    """As `wire.Fault`."""
+def fault(error: TracebackException, time: float) -> Fault:
     secrets.remember_environment()
-    root, frames = _root(error)
-    frames.reverse()
-    stack = [stacks.label(frame.filename, frame.lineno or 0, frame.name) for frame in frames]
-    own = stacks.users_frame(frame.filename for frame in frames) if frames else 0
-    skipped = max(0, own - stacks.MAX_FRAMES + 8)  # a deep library must not push the user's line out
+    root, summaries = _root(error)
+    stack = [frame_at(each.filename, each.lineno or 0, each.name) for each in reversed(summaries)]
+    own = users_index(stack)
+    skipped = max(0, own - MAX_FRAMES + 8)  # a deep library must not push the user's line out
     return {
         "time": time,
         "type": type_name(root)[:200],
         "message": stored(str(root), MAX_MESSAGE),
-        "location": stack[own] if stack else None,
-        "stack": stack[skipped : skipped + stacks.MAX_FRAMES],
+        "location": str(stack[own]) if stack else None,
+        "stack": [str(frame) for frame in stack[skipped : skipped + MAX_FRAMES]],
         "traceback": stored("".join(error.format()), MAX_TRACEBACK),
     }
 

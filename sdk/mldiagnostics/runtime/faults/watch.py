@@ -13,13 +13,13 @@ from collections.abc import Callable
 from traceback import TracebackException
 from typing import Any, NamedTuple, NoReturn
 
-from mldiagnostics.runtime import causes, native
-from mldiagnostics.runtime.backlog import backlog
-from mldiagnostics.runtime.notices import harmless
+from mldiagnostics.runtime.faults import causes
+from mldiagnostics.runtime.metrics.backlog import backlog
+from mldiagnostics.runtime.safety import native
+from mldiagnostics.runtime.safety.notices import harmless
+from mldiagnostics.spool_types import Fault
 
 EXIT_FOLLOWS = 1.0  # seconds from printing an exception to an exit, for the one to explain the other
-
-Fault = dict[str, Any]
 
 
 class _Printed(NamedTuple):
@@ -140,7 +140,7 @@ class FaultWatch:
             with harmless("note a thread's exception"):
                 if isinstance(death.exc_value, Exception) and death.thread:
                     found = causes.fault(causes.summary(death.exc_value), time.time())
-                    self.of_thread = found | {"thread": causes.stored(death.thread.name, 100)}
+                    self.of_thread = {**found, "thread": causes.stored(death.thread.name, 100)}
             original(death)
 
         threading.excepthook = hook

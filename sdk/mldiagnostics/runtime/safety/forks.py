@@ -7,7 +7,7 @@ import os
 import sys
 import warnings
 
-from mldiagnostics.runtime import native
+from mldiagnostics.runtime.safety import native
 
 PATIENCE = 0.1  # seconds that a fork waits for the background thread
 _WARNING = r"This process \(pid=\d+\) is multi-threaded, use of fork"

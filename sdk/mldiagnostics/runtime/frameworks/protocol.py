@@ -1,0 +1,123 @@
+"""What the SDK asks of a framework."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, Protocol
+
+from mldiagnostics.spool_types import Activity, Reading
+
+
+def imported(name: str) -> Any:
+    """The module, once its import has finished. Another thread may still be in the middle of it."""
+    module = sys.modules.get(name)
+    return None if getattr(getattr(module, "__spec__", None), "_initializing", False) else module
+
+
+class NotReady(Exception):
+    """The device is still computing the array."""
+
+
+class Devices(NamedTuple):
+    """All devices of the job that this process knows of."""
+
+    kind: str
+    number: int
+    processes: int
+    slices: int | None
+    """None for devices that do not come in slices."""
+
+
+class Turn(Protocol):
+    """The right to use the process's one profiler. Taking it ends any on-demand capture."""
+
+    def take(self) -> bool: ...
+    def give_back(self) -> None: ...
+
+
+class Profiler(Protocol):
+    def share(self, turn: Turn) -> None:
+        """From now on, the profiles that the framework takes by itself take this turn first.
+
+        It is called before the other methods, and raises ImportError if the framework is not installed.
+        """
+
+    def start(self) -> Callable[[], bytes]:
+        """Starts a profile. Returns the function that ends it and gives its file's content."""
+
+    def serve(self, port: int) -> object:
+        """Starts a server for on-demand captures, which runs until the result is destroyed."""
+
+
+class Framework:
+    """A framework overrides what it can tell. Each default means "not known".
+
+    No method but the profiler's may import the framework or start its backend: that would break programs
+    that set it up later.
+    """
+
+    name: str
+    """As users are shown it."""
+    module: str
+    """The module whose import shows that the program uses it."""
+    packages: frozenset[str]
+    """The top-level packages whose frames are the framework's, and so never the user's line."""
+    helper_commands: tuple[str, ...] = ()
+    """Words in the command lines of helper processes that it starts. An injected SDK stays out of those."""
+    exit_may_wait = False
+    """Its exit handler can wait for other hosts, so our values must be stored before that runs."""
+    profiler: Profiler | None = None
+
+    # The process. These are called on the background thread, once `module` has been imported.
+
+    def version(self) -> str:
+        return str(imported(self.module).__version__)
+
+    def attach(self, on_compile: Callable[[], None]) -> None:
+        """Called once. `on_compile` is to be called on each thread that has just compiled something."""
+
+    def backend_is_up(self) -> bool:
+        """Asked ten times a second, as is `rank`, and before a profile even without the import."""
+        return False
+
+    def rank(self) -> int | None:
+        """None unless the framework runs as several processes."""
+        return None
+
+    def devices(self) -> Devices | None:
+        return None
+
+    def memory_readings(self) -> list[Reading]:
+        """Figures of device memory that cannot be read from outside the process."""
+        return []
+
+    # Values. Arrays are told by their attributes, so that other libraries' look-alikes work too.
+
+    def is_array(self, value: object) -> bool:
+        return False
+
+    def keeper(self, kind: type) -> Callable[[Any], Any] | None:
+        """For a type of the framework's, a function that gives an array which keeps a value as it is now.
+
+        That function runs on the training thread, and must not wait for a device.
+        """
+        return None
+
+    def can_read_now(self, array: Any) -> bool:
+        """Whether `tolist` would return without waiting for a device."""
+        return False
+
+    def readable(self, array: Any) -> Any:
+        """A kept array as something with `tolist`. It may block, or raise `NotReady` to be asked again."""
+        return array
+
+    # Frames. These are asked whether or not the program has imported the framework.
+
+    def activity(self, package: str, file: str, function: str) -> Activity | None:
+        """What a thread is doing while this function is on its stack. The answer is cached."""
+        return None
+
+    def line_waits(self, names: frozenset[str], variables: Mapping[str, object]) -> bool:
+        """Whether a user's line that loads these names, among these globals, waits for a device or peers."""
+        return False

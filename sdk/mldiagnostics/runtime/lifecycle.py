@@ -1,0 +1,86 @@
+"""Starts this process's recorder on first use, and follows the process through fork, exec and exit.
+
+The hooks are installed once, and a fork inherits them. So each looks up the recorder of the process in
+which it runs.
+"""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from mldiagnostics.runtime import frameworks, recorder
+from mldiagnostics.runtime.faults.watch import watch
+from mldiagnostics.runtime.metrics.backlog import backlog
+from mldiagnostics.runtime.process import Process
+from mldiagnostics.runtime.recorder import Recorder
+from mldiagnostics.runtime.safety import forks, native
+from mldiagnostics.runtime.safety.notices import harmless
+
+active: Recorder | None = None
+_starting = native.new_reentrant_lock()  # a signal handler may record while the recorder starts
+_parent: Recorder | None = None
+
+
+def ensure() -> Recorder:
+    """This process's recorder, started on first use."""
+    global active
+    with _starting:
+        if active is None:
+            active = Recorder(Process(_parent.process if _parent else None))
+            if _parent is None:
+                watch.install(before_sudden_end=functools.partial(_finish, recorder.SUDDEN_FLUSH))
+                _flush_before_exec()
+                atexit.register(_finish, recorder.EXIT_FLUSH)
+            active.start()
+        return active
+
+
+def ensure_unasked() -> None:
+    """Starts in a program that may never call the SDK. Workers that it spawns are left alone."""
+    arguments = " ".join(sys.orig_argv)
+    helpers = [command for framework in frameworks.FRAMEWORKS for command in framework.helper_commands]
+    if not any(command in arguments for command in ("multiprocessing", *helpers)):
+        ensure()
+
+
+def _finish(seconds: float) -> None:
+    if active:
+        active.finish(seconds)
+
+
+def _flush_before_exec() -> None:
+    """Wraps `execv` and `execve`, which the other functions of the `exec` family call."""
+
+    def wrapped(original: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(original)
+        def replace(*arguments: Any, **options: Any) -> None:
+            call = functools.partial(original, *arguments, **options)
+            active.around_exec(call) if active else call()
+
+        if original in os.supports_fd:
+            os.supports_fd.add(replace)
+        return replace
+
+    for name in ("execv", "execve"):
+        setattr(os, name, wrapped(getattr(os, name)))
+
+
+def _after_fork() -> None:
+    """The child has no background thread. It gets a recorder of its own if it calls the SDK."""
+    global active, _parent, _starting
+    _starting = native.new_reentrant_lock()
+    if active is not None:
+        _parent, active = active, None
+        with harmless("let go of the parent's files"):
+            forks.after_in_child()
+            backlog.clear()  # the parent stores these
+            watch.forget()
+            _parent.release_in_child()
+
+
+os.register_at_fork(before=forks.before, after_in_parent=forks.after_in_parent, after_in_child=_after_fork)

@@ -1,0 +1,29 @@
+"""Readings of accelerators that the sidecar cannot take from its own container."""
+
+from __future__ import annotations
+
+import time
+
+from mldiagnostics import spool
+from mldiagnostics.runtime import frameworks
+from mldiagnostics.runtime.accelerators import ReaderProcess
+from mldiagnostics.runtime.process import Process, ProcessFiles
+from mldiagnostics.spool_types import Readings
+
+
+class DeviceReports:
+    def __init__(self, process: Process, files: ProcessFiles) -> None:
+        self._process, self._files = process, files
+        self._reader = ReaderProcess(files.spool.readings)
+
+    def renew(self) -> None:
+        """The pod's first process keeps the vendor's library read. Each reports its framework's memory."""
+        if self._process.home.shipped and self._files.slot == 0:
+            self._reader.keep_running()
+        if self._process.is_fork or self._process.ended:
+            return
+        if (framework := frameworks.main()) and (memory := framework.memory_readings()):
+            spool.write_json(self._files.directory.readings, Readings(time=time.time(), readings=memory))
+
+    def stop(self) -> None:
+        self._reader.stop()

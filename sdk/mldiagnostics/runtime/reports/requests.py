@@ -1,0 +1,45 @@
+"""Answers what the sidecar asks of this process. Each request is a file, and so is its reply."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from pathlib import Path
+from typing import cast
+
+from mldiagnostics import spool
+from mldiagnostics.runtime import storage
+from mldiagnostics.runtime.process import ProcessFiles
+from mldiagnostics.runtime.safety import native
+from mldiagnostics.runtime.stacks import sampler
+from mldiagnostics.spool_types import Reply, Request
+
+
+def answer_all(files: ProcessFiles) -> None:
+    """A request that is damaged, or of a kind that only a newer SDK knows, gets no reply."""
+    for path in spool.entries(files.directory.requests):
+        request, reply = cast(Request, spool.read_json(path)), files.directory.replies / path.name
+        path.unlink()
+        if "kind" not in request:
+            continue
+        if request["kind"] == "threads":
+            spool.write_json(reply, _threads())
+        elif request["kind"] == "store":  # on a thread of its own, as a mount may be slow or hang
+            source, target = files.spool.root / request["source"], Path(request["target"])
+            native.start_thread(functools.partial(_store_profile, source, target, reply))
+
+
+def _threads() -> Reply:
+    stacks = sampler.all_threads()
+    return {"threads": {name: [str(frame) for frame in stack] for name, stack in stacks.items()}}
+
+
+def _store_profile(source: Path, target: Path, reply: Path) -> None:
+    answer: Reply = {"error": ""}
+    try:
+        with source.open("rb") as file:
+            storage.store_in_directory(file, target)
+    except OSError as error:
+        answer["error"] = str(error)
+    with contextlib.suppress(OSError):
+        spool.write_json(reply, answer)

@@ -1,0 +1,113 @@
+"""The process's state and its pulse: two small files that are replaced as they change.
+
+The sidecar sends the state only when it has changed, so it holds what changes rarely. The pulse is
+renewed every second, and its age tells whether we can still get the GIL.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+
+from mldiagnostics import spool
+from mldiagnostics.runtime import frameworks, placement, profiles
+from mldiagnostics.runtime.faults.watch import watch
+from mldiagnostics.runtime.metrics.backlog import backlog
+from mldiagnostics.runtime.metrics.points import PointWriter
+from mldiagnostics.runtime.metrics.progress import Progress
+from mldiagnostics.runtime.process import Process, ProcessFiles
+from mldiagnostics.runtime.safety import notices
+from mldiagnostics.runtime.safety.notices import harmless
+from mldiagnostics.runtime.stacks.sampler import Sampler, TimeSpent
+from mldiagnostics.spool_types import Fault, Line, ProcessState, Pulse
+
+SHOWN_WARNINGS = 16
+
+
+class Status:
+    def __init__(
+        self,
+        process: Process,
+        files: ProcessFiles,
+        points: PointWriter,
+        progress: Progress,
+        sampler: Sampler,
+        turn: profiles.Turn,
+        port: profiles.Port,
+    ) -> None:
+        self._process, self._files = process, files
+        self._points, self._progress, self._sampler = points, progress, sampler
+        self._turn, self._port = turn, port
+        self._dropped: dict[str, int] = {}
+        self._suspect: Fault | None = None
+        self._written: ProcessState | None = None
+
+    def write_state(self) -> None:
+        with harmless("report this process's state"):
+            if (state := self.state()) != self._written:
+                spool.write_json(self._files.directory.state, state)
+                self._written = state
+
+    def write_all(self) -> None:
+        """Drops are counted here and not at each tick, so that a flood does not keep rewriting the state."""
+        with harmless("report progress"):
+            self._dropped = backlog.count_dropped()
+            self._points.note_newest()
+            if self._process.trains:
+                spool.write_json(self._files.directory.pulse, self._pulse(time.time()))
+        self.write_state()
+
+    def write_last(self) -> None:
+        with harmless("read an exception"):
+            self._suspect = watch.suspect(self._process.ended or time.time())
+        self.write_all()
+
+    def state(self) -> ProcessState:
+        process, framework = self._process, frameworks.main()
+        return {
+            "pid": os.getpid(),
+            "started": process.started,
+            "rank": process.rank or 0,
+            "knows_rank": process.rank is not None,
+            "forked": not process.trains,
+            "framework": framework.name if framework else None,
+            "slot": self._files.slot,
+            "container": placement.container(),
+            "profiler_port": None if process.ended else self._port.number,
+            "shares_profiler": self._turn.shared,
+            "tpu_ports": placement.tpu_ports(),
+            "gcs_path": process.gcs_path,
+            "stores_points": self._points.stored_any,
+            "dropped": self._dropped,
+            "fault": watch.fault(process.ended),
+            "suspected_fault": self._suspect,
+            "thread_fault": watch.of_thread,
+            "non_finite": self._points.non_finite,
+            "ended": process.ended,
+            "replacing": process.replacing,
+            "interrupted": watch.interrupted(),
+            "warnings": list(notices.given.values())[:SHOWN_WARNINGS],
+        }
+
+    def _pulse(self, now: float) -> Pulse:
+        progress = self._progress
+        pulse: Pulse = {
+            "time": now,
+            "first_advanced": progress.first_advanced,
+            "advances": progress.advances,
+            "advanced": progress.advanced,
+            "gaps": progress.gaps,
+            "lines": [_line(spent) for spent in self._sampler.longest_lines()],
+        }
+        if steps := progress.run_steps():
+            pulse["first_step"], pulse["step"], pulse["rewound"] = steps
+        if position := self._sampler.position:
+            seconds = max(0.0, now - self._sampler.arrived)
+            pulse["current"] = _line(TimeSpent(position.location, position.activity, seconds))
+            pulse["stack"] = [str(frame) for frame in position.stack]
+        pulse["tracing"] = self._turn.taken
+        return pulse
+
+
+def _line(spent: TimeSpent) -> Line:
+    return {"location": str(spent.location), "activity": spent.activity, "seconds": round(spent.seconds, 3)}

@@ -1,0 +1,194 @@
+"""What the files of a spool hold. `spool.py` says where each of them lies.
+
+The SDK cannot use pydantic, so these mirror the models that the sidecar reads them with. Those models,
+in `mldiag_schema.wire`, say what each field means, and a test holds the two together. Old and new SDKs
+and sidecars meet, so fields may only be added. A class with `total=False` adds fields that may be absent.
+"""
+
+from typing import Any, Literal, TypedDict
+
+Activity = Literal["work", "wait", "compile", "checkpoint", "evaluate", "profile"]
+
+
+class _Point(TypedDict):
+    kind: Literal["point"]
+    name: str
+    step: int | None
+    time: float
+    value: float
+
+
+class Point(_Point, total=False):
+    """A line of a segment. For speed, the SDK formats it as text without building this dict."""
+
+    labels: dict[str, str]
+    exact_value: int
+    exact_step: int | float
+
+
+class Configs(TypedDict, total=False):
+    user: dict[str, Any]
+    software: dict[str, Any]
+    system: dict[str, Any]
+
+
+class _Declaration(TypedDict):
+    kind: Literal["run"]
+    configs: Configs
+
+
+class Declaration(_Declaration, total=False):
+    """The other kind of line in a segment."""
+
+    name: str | None
+    run_group: str | None
+    gcs_path: str | None
+    metadata: dict[str, Any]
+
+
+class _Fault(TypedDict):
+    time: float
+    type: str
+    message: str
+    location: str | None
+    stack: list[str]
+    traceback: str
+
+
+class Fault(_Fault, total=False):
+    thread: str
+
+
+class _NonFinite(TypedDict):
+    name: str
+    value: str
+    step: int | None
+    time: float
+    finite_step: int | None
+
+
+class NonFinite(_NonFinite, total=False):
+    recovered: float | None
+
+
+class ProcessState(TypedDict):
+    """`state.json`"""
+
+    pid: int
+    started: float
+    rank: int
+    knows_rank: bool
+    forked: bool
+    framework: str | None
+    slot: int
+    container: str | None
+    profiler_port: int | None
+    shares_profiler: bool
+    tpu_ports: list[int]
+    gcs_path: str | None
+    stores_points: bool
+    dropped: dict[str, int]
+    fault: Fault | None
+    suspected_fault: Fault | None
+    thread_fault: Fault | None
+    non_finite: NonFinite | None
+    ended: float | None
+    replacing: bool
+    interrupted: bool
+    warnings: list[str]
+
+
+class Line(TypedDict):
+    location: str
+    activity: Activity
+    seconds: float
+
+
+class _Pulse(TypedDict):
+    time: float
+    first_advanced: float | None
+    advances: int
+    advanced: float | None
+    gaps: list[float]
+    lines: list[Line]
+
+
+class Pulse(_Pulse, total=False):
+    """`pulse.json`"""
+
+    first_step: int
+    step: int
+    rewound: int
+    current: Line
+    stack: list[str]
+    tracing: bool
+
+
+class Reading(TypedDict):
+    name: str
+    value: float
+    labels: dict[str, str]
+
+
+class _Readings(TypedDict):
+    time: float | None
+    """None if there will be no other."""
+    readings: list[Reading]
+
+
+class Readings(_Readings, total=False):
+    """`readings.json`, of the pod or of a process."""
+
+    source: str
+    unavailable: dict[str, str]
+
+
+class PodFacts(TypedDict, total=False):
+    """`pod.json`"""
+
+    attempt: int
+    gcs_path: str | None
+    storage_limit: int | None
+
+
+class ProfileFile(TypedDict):
+    name: str
+    size: int
+    location: str
+
+
+class ProfileJob(TypedDict, total=False):
+    """`job.json`, as the SDK writes it beside a profile that the program took."""
+
+    session: str
+    programmatic: bool
+    started: float
+    gcs_path: str | None
+    stored: list[ProfileFile]
+    warning: str
+    error: str
+
+
+class ThreadsRequest(TypedDict):
+    """Asks for the stacks of all threads."""
+
+    kind: Literal["threads"]
+
+
+class StoreRequest(TypedDict):
+    """Asks to copy a profile from the spool to a directory that only the workload's container has mounted."""
+
+    kind: Literal["store"]
+    source: str
+    """Relative to the spool's root."""
+    target: str
+
+
+Request = ThreadsRequest | StoreRequest
+
+
+class Reply(TypedDict, total=False):
+    threads: dict[str, list[str]]
+    """To a `ThreadsRequest`: each thread's stack, by its name."""
+    error: str
+    """To a `StoreRequest`: empty if the profile was stored."""
