@@ -8,7 +8,7 @@ from pathlib import Path
 
 from mldiag_sandbox import OFFLINE
 
-BENCHMARKS = ["step_overhead", "flood", "sidecar", "webhook", "store_size", "charts", "fleet"]
+BENCHMARKS = ["step_overhead", "flood", "sidecar", "webhook", "store_size", "charts", "export", "fleet"]
 AT_MOST = {
     "step_overhead_pct": 0.5,
     "step_overhead_flood_pct": 2,
@@ -25,6 +25,7 @@ AT_MOST = {
     "api_writes_per_min": 6,
     "store_bytes_per_host_day": 1_000_000,
     "chart_million_points_s": 1,
+    "export_rss_mib": 100,
 }
 RESULTS = Path(__file__).with_name("results.json")
 

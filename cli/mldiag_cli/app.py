@@ -11,8 +11,7 @@ import typer
 from mldiag_cli import Failure, output
 from mldiag_cli.commands import captures, doctor, export, metrics, run, runs, sandbox, top, ui, why
 from mldiag_cli.options import common_options_last, connected
-from mldiag_kube.client import ApiError
-from mldiag_kube.kubeconfig import NoCluster
+from mldiag_client.errors import MldiagError, explaining_cluster_errors
 from mldiag_schema import VERSION
 
 app = typer.Typer(
@@ -50,21 +49,13 @@ def root(version: Annotated[bool, typer.Option("--version", help="Print the vers
 
 def main(arguments: list[str]) -> None:
     try:
-        app(common_options_last(arguments), prog_name="mldiag")
+        with explaining_cluster_errors():
+            app(common_options_last(arguments), prog_name="mldiag")
     except BrokenPipeError:  # as in `mldiag metrics RUN loss | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except NoCluster as error:
-        _fail(f"{error}. Set KUBECONFIG or --context, or pass --local for runs on this machine")
-    except ApiError as error:
-        advice = {
-            0: "Check KUBECONFIG and --context",
-            401: "Log in to the cluster again",
-            403: "Check -n, or ask for access",
-        }
-        _fail(". ".join(filter(None, [str(error), advice.get(error.status)])))
     except OSError as error:
         _fail(f"cannot use {error.filename}: {error.strerror}" if error.filename else str(error))
-    except Failure as error:
+    except (Failure, MldiagError) as error:
         _fail(str(error))
 
 

@@ -7,19 +7,19 @@ import contextlib
 
 import typer
 
-from mldiag_cli import connections
+from mldiag_client.target import Target, connect
 
 PATIENCE = 5
 
 
-async def _names(target: connections.Target) -> set[str]:
-    async with asyncio.timeout(PATIENCE), connections.connect(target) as connection:
+async def _names(target: Target) -> set[str]:
+    async with asyncio.timeout(PATIENCE), connect(target) as connection:
         return {name for run in await connection.runs() for name in (run.name, run.workload.name)}
 
 
 def run_names(context: typer.Context, incomplete: str) -> list[str]:
     given = {name: context.params.get(name) for name in ("namespace", "context", "kubeconfig")}
     with contextlib.suppress(Exception):  # an error would land in the middle of the user's command line
-        names = asyncio.run(_names(connections.Target(**given, local=bool(context.params.get("local")))))
+        names = asyncio.run(_names(Target(**given, local=bool(context.params.get("local")))))
         return sorted(name for name in names if name.startswith(incomplete))
     return []

@@ -11,10 +11,11 @@ import time
 from collections.abc import Awaitable, Callable
 
 from mldiag_cli import Failure, output
-from mldiag_cli.cluster import ClusterConnection
 from mldiag_cli.commands import captures, metrics, runs, why
 from mldiag_cli.output import Format
 from mldiag_cli.ui.server import serving
+from mldiag_client import MldiagError
+from mldiag_client.cluster import ClusterConnection
 from mldiag_kube.client import CAPTURE, JOBSET, MLRUN, Kube, Object
 from mldiag_sandbox import LOCAL_IMAGE
 from mldiag_sandbox.processes import free_ports
@@ -84,7 +85,7 @@ class Demo:
                     raise Failure(
                         f"the demo's job has ended early; see {self._box.directory / 'logs' / NAMESPACE}"
                     )
-                with contextlib.suppress(Failure):
+                with contextlib.suppress(MldiagError):
                     if await holds():
                         return
                 await asyncio.sleep(0.5)
@@ -92,7 +93,7 @@ class Demo:
 
     async def _train(self) -> None:
         async def trained() -> bool:
-            return len(await metrics.points_of(self._connection, NAME, "loss")) >= STEPS
+            return sum([len(some) async for some in self._connection.json_points(NAME, "loss")]) >= STEPS
 
         _heading(f"1. A JobSet labelled {names.MANAGED_LABEL}=true trains a small model on {HOSTS} hosts")
         await self._kube.create(JOBSET, NAMESPACE, jobset(self._box))

@@ -10,8 +10,9 @@ from typing import Annotated, Any
 
 import typer
 
-from mldiag_cli import completion, connections
+from mldiag_cli import completion
 from mldiag_cli.output import Format
+from mldiag_client.target import Target, connect
 
 RunName = Annotated[
     str,
@@ -50,8 +51,7 @@ def connected(command: Callable[..., Awaitable[None]]) -> Callable[..., None]:
         **own: Any,
     ) -> None:
         async def connect_and_call() -> None:
-            target = connections.Target(namespace, context, kubeconfig, local, own.get("run"))
-            async with connections.connect(target) as connection:
+            async with connect(Target(namespace, context, kubeconfig, local), own.get("run")) as connection:
                 await command(connection, output, **own)
 
         asyncio.run(connect_and_call())

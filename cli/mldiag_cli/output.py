@@ -9,7 +9,6 @@ import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
-from typing import TextIO
 
 from pydantic import BaseModel
 from rich.console import Console
@@ -34,6 +33,7 @@ _COLOURS = {
     "red": ("Failed", "Hang", "Crash", "OutOfMemory", "NonFiniteLoss", "Silent"),
     "yellow": ("Suspended", "PartiallySucceeded", "Straggler", "Slowdown", "Preemption"),
 }
+_FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")
 
 
 def printable(text: str) -> str:
@@ -87,33 +87,39 @@ def section(title: str, headers: Sequence[str], rows: Sequence[Sequence[object]]
         console.print(table(headers, rows))
 
 
-def print_json(value: object, file: TextIO | None = None) -> None:
-    text = json.dumps(value, indent=2, default=lambda model: json.loads(BaseModel.model_dump_json(model)))
-    print(text, file=file)
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2, default=lambda model: json.loads(BaseModel.model_dump_json(model))))
 
 
 def _csv_cell(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
-    if isinstance(value, dict | list):
-        value = json.dumps(value, ensure_ascii=False) if value else ""
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value != "-Infinity" and re.match(r"\s*[=+@-]|[\t\r]", value)
-        else value
-    )
+    if isinstance(value, str):
+        return f"'{value}" if _FORMULA.match(value) and value != "-Infinity" else value
+    if isinstance(value, (dict, list)):
+        return json.dumps(value, ensure_ascii=False) if value else ""
+    return value
 
 
-def write_csv(headers: Sequence[str], rows: Iterable[Sequence[object]], file: TextIO | None = None) -> None:
-    writer = csv.writer(file or sys.stdout)
-    writer.writerow(headers)
-    writer.writerows([_csv_cell(value) for value in row] for row in rows)
+class _Echo:
+    """A file that hands back what it is given, so that `writerow` returns its line."""
+
+    def write(self, line: str) -> str:
+        return line
+
+
+_csv = csv.writer(_Echo())
+
+
+def csv_line(row: Iterable[object]) -> str:
+    line: str = _csv.writerow(map(_csv_cell, row))
+    return line
 
 
 def show(form: Format, value: object, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     if form == Format.JSON:
         print_json(value)
     elif form == Format.CSV:
-        write_csv(headers, rows)
+        sys.stdout.writelines(map(csv_line, [headers, *rows]))
     else:
         console.print(table(headers, rows))
 

@@ -1,1 +1,12 @@
-"""Reads runs from Python."""
+"""Reads runs from Python, on a cluster or on this machine.
+
+`Connection` has each request once, as a coroutine; `mldiag` and its dashboard use that directly.
+`Client` offers the same requests as plain calls, for scripts and notebooks.
+"""
+
+from mldiag_client.client import Client
+from mldiag_client.errors import CutOff, MldiagError, NotFound, Refused
+from mldiag_client.points import Point
+from mldiag_schema.resources import CaptureOptions
+
+__all__ = ["CaptureOptions", "Client", "CutOff", "MldiagError", "NotFound", "Point", "Refused"]

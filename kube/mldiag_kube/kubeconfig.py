@@ -1,18 +1,15 @@
-"""Finds the cluster and the credentials. Where the official library differs from kubectl, kubectl wins."""
+"""Finds the cluster as kubectl does, or finds that there is none."""
 
 from __future__ import annotations
 
 import os
-from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
-from kubernetes.aio import client, config
-from kubernetes.aio.config.kube_config import FileOrData, KubeConfigLoader, KubeConfigMerger
 
-from mldiag_kube import credentials
-from mldiag_kube.credentials import Credentials, NoCredentials, Renewing, Source
+if TYPE_CHECKING:
+    from mldiag_kube.configuration import Configuration
 
 Files = dict[str, dict[str, Any]]
 """The content of each kubeconfig, by its path."""
@@ -26,62 +23,26 @@ class NoKubeconfig(NoCluster):
     """There is none at all, or none that has a cluster."""
 
 
-class Configuration(client.Configuration):  # type: ignore[misc]
-    """The library's, whose token and client certificate are renewed whenever the token is asked for."""
-
-    _renewing: Renewing | None = None
-
-    async def take_credentials_from(self, source: Source) -> None:
-        self._renewing, self.refresh_api_key_hook = Renewing(source), Configuration._renew
-        await self._renew()
-
-    def refused(self) -> bool:
-        """For after a 401. Returns whether the next request may have other credentials."""
-        if self._renewing:
-            self._renewing.refused()
-        return self._renewing is not None
-
-    async def _renew(self) -> None:
-        assert self._renewing
-        try:
-            current = await self._renewing.current()
-        except NoCredentials as error:
-            raise NoCluster(str(error)) from None
-        self.api_key["BearerToken"] = current.token and f"Bearer {current.token}"
-        if current.certificate:  # each pair gets files of its own, which are removed at exit
-            self.cert_file, self.key_file = (
-                FileOrData({"pem-data": pem}, "pem", base64_file_content=False).as_file()
-                for pem in (current.certificate, current.key)
-            )
-
-
-class _Loader(KubeConfigLoader):  # type: ignore[misc]
-    async def load_from_exec_plugin(self) -> bool:
-        return True  # `credentials` runs it
-
-
 async def load(kubeconfig: str | None, context: str | None) -> tuple[Configuration, str]:
     """Also gives the context's namespace."""
-    configuration = Configuration()
     path = kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config"
     try:
         files = _read(path)
-        if not any(content.get("clusters") for content in files.values()):
-            if "KUBERNETES_SERVICE_HOST" not in os.environ:
-                raise NoKubeconfig(f"there is no kubeconfig with a cluster at {path}")
-            config.load_incluster_config(client_configuration=configuration)
-            return configuration, "default"
+        has_cluster = any(content.get("clusters") for content in files.values())
+        if not has_cluster and "KUBERNETES_SERVICE_HOST" not in os.environ:
+            raise NoKubeconfig(f"there is no kubeconfig with a cluster at {path}")
+        # The official library takes 19 MiB, which a machine without a cluster need not spend.
+        from mldiag_kube import configuration
+
+        if not has_cluster:
+            return configuration.in_cluster()
         # The library would take the last file's, and so might act on another cluster than kubectl.
         chosen = [context, *(content.get("current-context") for content in files.values())]
         if (context := next(filter(None, chosen), None)) is None:
             raise NoCluster(f"{path} has no current context")
-        loader = _Loader(KubeConfigMerger(os.pathsep.join(files)).config, context, config_base_path=None)
-        await loader.load_and_set(configuration)
-        if source := _source(files, loader, configuration):
-            await configuration.take_credentials_from(source)
-    except (config.ConfigException, yaml.YAMLError, OSError, ValueError, TypeError, KeyError) as error:
+        return await configuration.of_context(files, context)
+    except (yaml.YAMLError, OSError, ValueError, TypeError, KeyError) as error:
         raise NoCluster(f"cannot use {path}: {error}") from error
-    return configuration, loader.current_context["context"].get("namespace") or "default"
 
 
 def _read(paths: str) -> Files:
@@ -93,35 +54,3 @@ def _read(paths: str) -> Files:
                 raise ValueError(f"{path.name} is not a kubeconfig")
             files[str(path)] = content
     return files
-
-
-def _entry(files: Files, kind: str, name: str | None) -> tuple[dict[str, Any], Path]:
-    """The first user or cluster of this name, and the folder that its paths start from."""
-    for path, content in files.items():
-        for each in content.get(f"{kind}s") or []:
-            if each["name"] == name:
-                return each.get(kind) or {}, Path(path).absolute().parent
-    return {}, Path()
-
-
-def _source(files: Files, loader: _Loader, configuration: Configuration) -> Source | None:
-    """Where new credentials come from, unless they never change."""
-    context = loader.current_context
-    user, folder = _entry(files, "user", context["context"].get("user"))
-    if loader.provider in ("gcp", "oidc"):
-        return partial(_from_provider, loader)
-    if plugin := user.get("exec"):
-        cluster, _ = _entry(files, "cluster", context["context"]["cluster"])
-        described = credentials.describe_cluster(cluster, configuration.ssl_ca_cert)
-        return partial(credentials.from_plugin, context["name"], plugin, folder, described)
-    if file := user.get("tokenFile"):
-        return partial(credentials.from_file, folder / file)
-    return None
-
-
-async def _from_provider(loader: _Loader) -> Credentials:
-    try:
-        await loader.load_and_set(client.Configuration())
-    except Exception as error:  # each provider raises its own kinds
-        raise NoCredentials(f"the {loader.provider} auth-provider failed: {error}") from None
-    return Credentials(loader.token.removeprefix("Bearer "))

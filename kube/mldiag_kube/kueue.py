@@ -8,10 +8,10 @@ from __future__ import annotations
 
 import collections
 import time
-from functools import partial
 from typing import NamedTuple
 
-from mldiag_kube.cache import Cache
+from async_lru import alru_cache
+
 from mldiag_kube.client import Kind, Kube, Object, condition, ignoring, labels_of
 from mldiag_kube.lineage import controller
 from mldiag_schema.times import unix
@@ -90,13 +90,13 @@ def explain(workload: Object) -> Hold | None:
 class Kueue:
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
-        self._kinds: Cache[Kind | None] = Cache(lifetime=5)
-        self._owned: Cache[dict[str, list[Hold | None]]] = Cache(lifetime=30)
+        self._served = alru_cache(ttl=5)(self._find_served)
+        self._unlabelled = alru_cache(maxsize=10_000, ttl=30)(self._list_unlabelled)
 
     async def hold(self, job: Object) -> Hold | None:
         """`job` is what the user made, such as a JobSet."""
         metadata, queue = job["metadata"], labels_of(job).get(QUEUE_LABEL)
-        kind = await self._kinds.get(None, self._served)
+        kind = await self._served()
         found = await self._holds(kind, job) if kind else []
         late = time.time() - unix(metadata["creationTimestamp"]) > CREATION_SECONDS
         if queue and not found and late and (job.get("spec") or {}).get("suspend"):
@@ -105,7 +105,8 @@ class Kueue:
             return Hold("NotQueued", message + (why if kind else "is not installed."))
         return next(filter(None, found), None)
 
-    async def _served(self) -> Kind | None:
+    async def _find_served(self) -> Kind | None:
+        """Workload, in the version that the cluster prefers. None without Kueue."""
         with ignoring(404):
             group = await self._kube.request("GET", f"/apis/{GROUP}")
             return Kind(group["preferredVersion"]["groupVersion"], "Workload")
@@ -118,10 +119,10 @@ class Kueue:
         query = {"labelSelector": f"{JOB_LABEL} in ({','.join(uids)})", "resourceVersion": "0"}
         if found := [explain(body) async for body in self._kube.each(kind, namespace, **query)]:
             return found
-        owned = await self._owned.get(namespace, partial(self._without_label, kind, namespace))
+        owned = await self._unlabelled(kind, namespace)
         return [hold for uid in uids for hold in owned.get(uid, [])]
 
-    async def _without_label(self, kind: Kind, namespace: str) -> dict[str, list[Hold | None]]:
+    async def _list_unlabelled(self, kind: Kind, namespace: str) -> dict[str, list[Hold | None]]:
         """By owner. A Workload that was built beforehand, or for a group of pods, may lack the label."""
         owned = collections.defaultdict(list)
         async for body in self._kube.each(kind, namespace, labelSelector=f"!{JOB_LABEL}"):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import hashlib
 import itertools
 from dataclasses import dataclass
-from functools import partial
 
-from mldiag_kube.cache import Cache
+from async_lru import alru_cache
+
 from mldiag_kube.client import (
     JOB,
     JOBSET,
@@ -136,7 +136,11 @@ class Lineages:
 
     def __init__(self, kube: Kube, lifetime: float = 30) -> None:
         self._kube = kube
-        self._cache: Cache[Object | None] = Cache(lifetime, capacity=2000)
+        self._get = alru_cache(maxsize=2000, ttl=lifetime)(self._fetch)
+
+    async def _fetch(self, kind: Kind, namespace: str | None, name: str, for_uid: str = "") -> Object | None:
+        """`for_uid` only keeps answers apart in the cache, so that none is older than that object."""
+        return await self._kube.get(kind, namespace, name)
 
     async def of(self, body: Object, namespace: str) -> Lineage:
         chain = [body]
@@ -146,23 +150,20 @@ class Lineages:
         if readable(workload) not in TRAINING_KINDS:
             return Lineage(chain, {})
         # Keyed by workload, so that a new one sees a label that was set a moment before.
-        key = ("namespace", workload["metadata"]["uid"])
-        home = await self._cache.get(key, partial(self._kube.get, NAMESPACE, None, namespace))
+        home = await self._get(NAMESPACE, None, namespace, for_uid=workload["metadata"]["uid"])
         return Lineage(chain, home or {}, await self._recorded(chain, namespace))
 
     async def _recorded(self, chain: list[Object], namespace: str) -> Object | None:
         for body, owner in itertools.pairwise(chain):
             if (readable(body), readable(owner)) == (JOBSET, TRAIN_JOB):
                 name = run_name(body["metadata"]["name"], body["metadata"]["uid"])
-                fetch = partial(self._kube.get, MLRUN, namespace, name)
                 with ignoring(403):
-                    return body if await self._cache.get(("run", namespace, name), fetch) else None
+                    return body if await self._get(MLRUN, namespace, name) else None
         return None
 
     async def _owner(self, reference: Object, namespace: str) -> Object:
         if kind := readable(reference):
-            fetch = partial(self._kube.get, kind, namespace, reference["name"])
-            owner = await self._cache.get((namespace, reference["uid"]), fetch)
+            owner = await self._get(kind, namespace, reference["name"], for_uid=reference["uid"])
             if owner and owner["metadata"]["uid"] == reference["uid"]:
                 return owner
         metadata = {"name": reference["name"], "uid": reference["uid"], "namespace": namespace}

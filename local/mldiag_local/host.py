@@ -24,7 +24,6 @@ from mldiag_server.hub import Hub
 from mldiag_server.live import LiveRun
 from mldiag_server.store.database import Database
 from mldiag_server.store.volume import Volume
-from mldiag_sidecar.agent import Agent
 from mldiagnostics import spool
 
 NAMESPACE = "local"
@@ -118,6 +117,8 @@ class LocalHost:
             current.set()
 
     async def _deliver(self, folder: RunFolder, current: asyncio.Event) -> None:
+        from mldiag_sidecar.agent import Agent  # 12 MiB, which only an undelivered run needs
+
         facts = spool.read_json(folder.description)
         workload, created = (
             Workload(kind="Process", name=facts["workload"], uid=folder.name),

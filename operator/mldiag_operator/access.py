@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-from functools import partial
 
 from aiohttp import web
+from async_lru import alru_cache
 
-from mldiag_kube.cache import Cache
 from mldiag_kube.client import POD, ApiError, Kind, Kube, Object
 from mldiag_operator.runs import Runs
 from mldiag_operator.settings import Settings
@@ -23,10 +22,15 @@ METRICS_RIGHT = "/mldiagnostics/metrics"  # "/metrics" would also open the API s
 POD_CLAIM = "authentication.kubernetes.io/pod-"
 
 
+def _digest(_kind: Kind, spec: Object) -> bytes:
+    """A review's key in the cache, which must not keep the token itself."""
+    return hashlib.sha256(repr(spec).encode()).digest()
+
+
 class KubernetesAccess:
     def __init__(self, kube: Kube, hub: Hub, runs: Runs, settings: Settings) -> None:
         self._kube, self._hub, self._runs, self._settings = kube, hub, runs, settings
-        self._reviews: Cache[Object] = Cache(lifetime=5)
+        self._reviews = alru_cache(maxsize=10_000, ttl=5, key=_digest)(self._ask)
 
     async def sidecar(self, token: str) -> tuple[LiveRun, Host]:
         """A sidecar is who its token says, never who it claims to be."""
@@ -80,9 +84,8 @@ class KubernetesAccess:
         return verdict["user"] if verdict.get("authenticated") and meant_for_us else None
 
     async def _review(self, kind: Kind, spec: Object) -> Object:
-        key = hashlib.sha256(repr(spec).encode()).digest()
         try:
-            return await self._reviews.get(key, partial(self._ask, kind, spec))
+            return await self._reviews(kind, spec)
         except ApiError as error:
             raise web.HTTPServiceUnavailable(text=f"cannot check the token: {error}") from error
 

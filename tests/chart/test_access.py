@@ -14,8 +14,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from mldiag_cli import Failure
-from mldiag_cli.cluster import ClusterConnection
+from mldiag_client import MldiagError
+from mldiag_client.cluster import ClusterConnection
 from mldiag_kube.client import Kube
 from mldiag_sandbox import chart, tools
 from mldiag_sandbox.control_plane import ControlPlane
@@ -82,7 +82,7 @@ class Plane(ControlPlane):
             if user != "editor":  # as with GKE's logins, which the operator can check
                 kube.bearer_token = lambda: asyncio.sleep(0, "their own")
             try:
-                with pytest.raises(Failure) as failure:
+                with pytest.raises(MldiagError) as failure:
                     await connection.runs()
             finally:
                 await kube.close()

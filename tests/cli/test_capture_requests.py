@@ -7,7 +7,7 @@ import pytest
 
 from mldiag_cli import Failure
 from mldiag_cli.commands.captures import capture_options
-from mldiag_cli.local_connection import LocalConnection
+from mldiag_client.local import LocalConnection
 from mldiag_schema import names
 from mldiagnostics import spool
 from mldiagnostics.runtime import storage

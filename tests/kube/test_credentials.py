@@ -13,10 +13,9 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
-from mldiag_cli.cluster import ClusterConnection
 from mldiag_cli.ui.server import serving
+from mldiag_client.cluster import ClusterConnection
 from mldiag_kube import credentials
-from mldiag_kube.cache import Cache
 from mldiag_kube.client import NAMESPACE, ApiError, Kube
 from mldiag_kube.kubeconfig import NoCluster, load
 from mldiag_operator.certificates import issue
@@ -170,14 +169,6 @@ async def test_a_plugin_that_gives_nothing_is_named(plugin, settings, cause):
     with pytest.raises(NoCluster) as failure:
         await load(plugin.kubeconfig(**settings), None)
     assert str(failure.value) == f"the credential plugin of context gke failed: {cause}"
-
-
-async def test_what_is_cached_expires_while_the_machine_sleeps(skip):
-    cache = Cache(lifetime=600)
-    assert await cache.get("token", lambda: asyncio.sleep(0, "first")) == "first"
-    assert await cache.get("token", lambda: asyncio.sleep(0, "second")) == "first"
-    skip(8 * 3600)
-    assert await cache.get("token", lambda: asyncio.sleep(0, "second")) == "second"
 
 
 async def test_the_dashboard_says_that_a_renewal_failed_and_recovers_after_a_login(plugin, skip):

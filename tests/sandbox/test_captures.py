@@ -6,6 +6,7 @@ from datetime import datetime
 import pytest
 import requests
 
+from mldiag_client import CaptureOptions, Client
 from mldiag_kube.client import CAPTURE, MLRUN
 from mldiag_schema import names
 from tests.support.cluster import BUCKET
@@ -171,3 +172,12 @@ def test_programmatic_profiles_in_all_three_forms_form_sessions_across_hosts(tea
         "attempt0-2": ("programmatic", 1),
     }
     assert_one_file_a_host(team, "forms", "attempt0-1", tmp_path)
+
+
+def test_the_python_client_takes_a_profile_and_saves_it(live, tmp_path, monkeypatch):
+    for name in ("KUBECONFIG", "MLDIAG_URL", "MLDIAG_CA_FILE"):
+        monkeypatch.setenv(name, live.cluster.environment[name])
+    client = Client(namespace=live.name)
+    status = client.capture("volume", CaptureOptions(duration="300ms"))
+    (file,) = client.download("volume", status.session, tmp_path)
+    assert "our_own_step" in trace_of(file)

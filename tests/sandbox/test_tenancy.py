@@ -5,7 +5,7 @@ import ssl
 import aiohttp
 import pytest
 
-from mldiag_cli.cluster import ClusterConnection
+from mldiag_client.cluster import ClusterConnection
 from mldiag_kube.client import MLRUN, Kind, Kube
 from mldiag_schema import names, wire
 from tests.support.waiting import eventually

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from mldiag_cli import Failure, downloads
+from mldiag_client import MldiagError, downloads
 from mldiag_schema.records import RunDetail
 from mldiag_sidecar import limits
 from tests.support.seeded import Seeded
@@ -68,5 +68,5 @@ def test_a_profile_is_read_back_and_a_missing_one_is_explained(bucket, tmp_path,
         detail = RunDetail.model_validate(server.api("stored"))
         (saved,) = server.call(downloads.save(server, detail, "kept", tmp_path, direct=direct))
         assert saved.read_bytes() == content
-        with pytest.raises(Failure, match=r"cannot read gs://b/.*/lost/.* zonal.* no such object"):
+        with pytest.raises(MldiagError, match=r"cannot read gs://b/.*/lost/.* zonal.* no such object"):
             server.call(downloads.save(server, detail, "lost", tmp_path, direct=direct))

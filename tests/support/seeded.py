@@ -10,8 +10,8 @@ import requests
 from aiohttp import web
 
 from mldiag_cli import Failure
-from mldiag_cli.connection import Connection
 from mldiag_cli.ui.server import serving
+from mldiag_client.connection import Connection
 from mldiag_schema import records, wire
 from mldiag_schema.resources import Workload
 from mldiag_server.app import create_app

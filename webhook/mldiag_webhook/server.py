@@ -8,8 +8,8 @@ import json
 import logging
 
 from aiohttp import web
+from async_lru import alru_cache
 
-from mldiag_kube.cache import Cache
 from mldiag_kube.client import SECRET, SERVICE, ApiError, Kind, Kube, Object
 from mldiag_kube.lineage import Lineages
 from mldiag_kube.serving import RenewableTls, secret_values, stop_signal
@@ -32,7 +32,7 @@ class Webhook:
         self._settings = settings
         self._installation: Installation | None = None
         self._lineages = Lineages(kube)
-        self._limit_ranges: Cache[list[Object]] = Cache(30)
+        self._limit_ranges = alru_cache(maxsize=10_000, ttl=30)(self._list_limit_ranges)
 
     async def refresh(self) -> bool:
         """Reads what the operator provides. False until it has made the certificate."""
@@ -59,7 +59,8 @@ class Webhook:
             raise web.HTTPBadRequest(text="the body is not an AdmissionReview") from None
         try:
             async with asyncio.timeout(DEADLINE):
-                patch = await self._patch(review)
+                # Look-ups that are too slow for this pod go on, so that the next finds them in the cache.
+                patch = await asyncio.shield(self._patch(review))
         except Exception as error:  # no fault of ours may stop a pod
             log.exception("admitting a pod unchanged")
             patch = Patch({}, warnings=[f"mldiagnostics added no sidecar: {error!r:.200}"])
@@ -83,13 +84,13 @@ class Webhook:
         lineage = await self._lineages.of(pod, namespace)
         if not lineage.managed:
             return leave_alone(lineage)
-
-        async def limit_ranges() -> list[Object]:
-            return [body async for body in self._kube.each(LIMIT_RANGE, namespace)]
-
         workload = lineage.workload["metadata"].get("uid") or review["uid"]
-        limits = await self._limit_ranges.get((namespace, workload), limit_ranges)
+        limits = await self._limit_ranges(namespace, workload)
         return inject(lineage, self._installation, limits, review["uid"])
+
+    async def _list_limit_ranges(self, namespace: str, _workload: str) -> list[Object]:
+        """The workload only keeps answers apart in the cache, so that a new one sees a new LimitRange."""
+        return [body async for body in self._kube.each(LIMIT_RANGE, namespace)]
 
 
 async def _healthy(_request: web.Request) -> web.Response:

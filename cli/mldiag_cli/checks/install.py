@@ -7,11 +7,10 @@ from collections.abc import AsyncIterator
 from kubernetes.utils.quantity import parse_quantity
 from yarl import URL
 
-from mldiag_cli import Failure
 from mldiag_cli.checks import Finding, Status
 from mldiag_cli.checks.admission import Verdict
-from mldiag_cli.cluster import ClusterConnection, Refused
-from mldiag_cli.connection import NotInstalled
+from mldiag_client.cluster import ClusterConnection
+from mldiag_client.errors import MldiagError, NoRuns, NoWayToOperator
 from mldiag_kube.client import JOBSET, ApiError, Kind, Kube, Object, ignoring
 from mldiag_schema import names
 
@@ -65,13 +64,13 @@ async def _operator(connection: ClusterConnection, sidecar: Object | None) -> Fi
             connection.server = f"{namespace}/{service}"
     try:
         runs = await connection.get()
-    except NotInstalled:
+    except NoRuns:
         return Finding(
             "operator", Status.UNKNOWN, "Neither a run nor the webhook says where the operator is."
         )
-    except Refused as error:
+    except NoWayToOperator as error:
         return Finding("operator", Status.PROBLEM, f"It could not be asked: {error}.")
-    except (Failure, ApiError) as error:
+    except (MldiagError, ApiError) as error:
         cause = str(error).removesuffix(". Try `mldiag doctor`")
         return Finding("operator", Status.PROBLEM, f"{cause}. Jobs go on without it; {LOOK_AT}.")
     return Finding("operator", Status.OK, f"It answers you. Runs in {connection.namespace}: {len(runs)}.")

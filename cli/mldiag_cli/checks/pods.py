@@ -8,9 +8,9 @@ import json
 import re
 from collections.abc import AsyncIterator
 
-from mldiag_cli import Failure
 from mldiag_cli.checks import OPT_OUT, Finding, Status, admission
-from mldiag_cli.cluster import ClusterConnection
+from mldiag_client import MldiagError
+from mldiag_client.cluster import ClusterConnection
 from mldiag_kube import sidecars, topology
 from mldiag_kube.client import POD, ApiError, Kube, Object, annotations_of, ignoring, labels_of
 from mldiag_kube.containers import is_pathways_server
@@ -33,7 +33,7 @@ async def findings(
     hosts: dict[str, HostDetail] = {}
     asked = set()
     for run in {labels_of(pod).get(names.RUN_LABEL, "") for pod in pods} - {""}:
-        with contextlib.suppress(Failure, ApiError):  # the check of the operator says why
+        with contextlib.suppress(MldiagError, ApiError):  # the check of the operator says why
             detail = await connection.run(run)
             hosts |= {host.uid: host for host in detail.hosts}
             asked.add(run)

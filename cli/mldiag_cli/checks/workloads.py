@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from mldiag_cli import Failure
 from mldiag_cli.checks import OPT_OUT, Finding, Status, admission, pods, runs
-from mldiag_cli.cluster import ClusterConnection
+from mldiag_client.cluster import ClusterConnection
 from mldiag_kube import topology
 from mldiag_kube.client import (
     JOB,

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import re
 import shlex
-import time
 from pathlib import Path
 from typing import Annotated
 
@@ -15,14 +13,13 @@ from pydantic import ValidationError
 from rich.progress import BarColumn, DownloadColumn, Progress, TransferSpeedColumn
 from rich.text import Text
 
-from mldiag_cli import Failure, downloads, output
-from mldiag_cli.connection import Connection
+from mldiag_cli import Failure, output
 from mldiag_cli.options import RunName
 from mldiag_cli.output import Format
+from mldiag_client import captures, downloads
+from mldiag_client.connection import Connection
 from mldiag_schema import durations
 from mldiag_schema.resources import MAX_CAPTURE_SECONDS, CaptureOptions, CapturePhase, ProfileCaptureStatus
-
-OPERATOR_SECONDS = 90
 
 
 def capture_options(
@@ -62,32 +59,17 @@ def _ranks(text: str) -> list[int]:
     return ranks
 
 
-def session_name(given: str | None) -> str:
-    if not given:
-        return time.strftime("%Y%m%d-%H%M%S-", time.gmtime()) + os.urandom(1).hex()
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", given):
-        raise Failure(
-            "a session's name has up to 63 letters, digits, '-', '_' and '.', and starts with a letter or digit"
-        )
-    return given
-
-
 async def follow(connection: Connection, name: str) -> ProfileCaptureStatus:
     """Waits for a capture to end, and shows each phase on standard error."""
-    began, shown = time.monotonic(), ""
+    shown = ""
     with output.progress_console.status("Waiting for the operator") as spinner:
-        while not ((status := await connection.capture_status(name)).phase and status.phase.final):
-            if status.phase is None and time.monotonic() - began > OPERATOR_SECONDS:
-                raise Failure(f"the operator has not picked up ProfileCapture {name}; try `mldiag doctor`")
+        async for status in captures.statuses(connection, name):
             hosts = f" ({output.counted(status.hosts.total, 'host')})" if status.hosts else ""
-            if (
-                status.phase
-                and (line := output.printable(f"{status.phase}{hosts}: {status.message}")) != shown
-            ):
+            line = output.printable(f"{status.phase}{hosts}: {status.message}")
+            if status.phase and not status.phase.final and line != shown:
                 spinner.update(Text(shown := line))
                 if not output.progress_console.is_terminal:
                     output.progress_console.print(line, soft_wrap=True)
-            await asyncio.sleep(0.25)
     return status
 
 
@@ -120,7 +102,7 @@ async def capture(
         device_tracer_level=device_tracer_level,
         python_tracer_level=python_tracer_level,
     )
-    name = await connection.start_capture(await connection.run(run), options, session_name(session))
+    name = await captures.start(connection, run, options, session)
     try:
         status = await follow(connection, name)
     except asyncio.CancelledError:
@@ -133,8 +115,7 @@ async def capture(
     if form != Format.TABLE or status.phase != CapturePhase.FAILED:
         row = [status.session, status.phase, hosts, status.location]
         output.show(form, status.manifest(), ["session", "phase", "hosts", "location"], [row])
-    if status.phase == CapturePhase.FAILED:
-        raise Failure(f"the capture failed. {status.message}")
+    captures.raise_if_failed(status)
     if form == Format.TABLE:
         output.say(f"{status.message} {connection.flags}")
 

@@ -7,10 +7,9 @@ from typing import Annotated
 import typer
 
 from mldiag_cli import Failure, output
-from mldiag_cli.checks import Status, admission, install, workloads
-from mldiag_cli.cluster import ClusterConnection
-from mldiag_cli.connection import Connection
 from mldiag_cli.output import Format
+from mldiag_client.cluster import ClusterConnection
+from mldiag_client.connection import Connection
 
 Subject = Annotated[
     str | None,
@@ -22,6 +21,9 @@ Subject = Annotated[
 
 async def doctor(connection: Connection, form: Format, subject: Subject = None) -> None:
     """Check the install, and say why a pod or workload has no sidecar or is not reporting."""
+    # They import the Kubernetes library, which would cost every other command time and memory.
+    from mldiag_cli.checks import Status, admission, install, workloads
+
     if not isinstance(connection, ClusterConnection):
         raise Failure("doctor checks a cluster. Set KUBECONFIG or --context, and leave out --local")
     probe = await admission.probe(connection.kube, connection.namespace)

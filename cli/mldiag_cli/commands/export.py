@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import collections
+import json
 import sys
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import Annotated
 
 import typer
 
-from mldiag_cli import Failure, event_files, output
-from mldiag_cli.commands.metrics import FIELDS, points_of
-from mldiag_cli.connection import Connection
+from mldiag_cli import Failure, event_files, output, series
 from mldiag_cli.options import RunName
 from mldiag_cli.output import Format
+from mldiag_client.connection import Connection
+from mldiag_client.files import draft_of
+from mldiag_client.points import JsonPoint
 from mldiag_schema.times import unix
 
 
@@ -39,49 +42,43 @@ async def export(
     if target == Target.TENSORBOARD and path is None:
         raise Failure("name a folder for the event files: mldiag export RUN DIR --format tensorboard")
     run = (await connection.run(run)).name  # a newer run of the workload must not slip in
-    metrics = {
-        name: await points_of(connection, run, name)
-        for name in chosen or [m["name"] for m in await connection.get(run, "metrics")]
-    }
+    metrics = list(dict.fromkeys(chosen or [metric.name for metric in await connection.metrics(run)]))
     if path and target == Target.TENSORBOARD:
-        _write_events(path / run, metrics)
+        async with series.fetched(connection, run, metrics, _as_scalar) as points:
+            for source in points.groups():
+                _write_events(path / run / source, points.texts(source))
         output.say(f"Open it with: tensorboard --logdir {path}")
-    elif path is None:
-        _write_points(metrics, form, sys.stdout)
-    else:
-        file = path / f"{run}.{'json' if form == Format.JSON else 'csv'}" if path.is_dir() else path
-        with file.open("w", newline="", encoding="utf-8") as stream:
-            _write_points(metrics, form, stream)
-        output.progress_console.print(f"Wrote {file}", soft_wrap=True)
-
-
-def _write_points(metrics: dict[str, list[dict[str, Any]]], form: Format, stream: TextIO) -> None:
-    if form == Format.JSON:
-        output.print_json(metrics, stream)
         return
-    rows = (
-        [name, *(point[field] for field in FIELDS)] for name, points in metrics.items() for point in points
+    formatter, write, suffix = (
+        (series.as_json, series.write_json, "json")
+        if form == Format.JSON
+        else (series.as_csv, series.write_csv, "csv")
     )
-    output.write_csv(["metric", *FIELDS], rows, stream)
+    async with series.fetched(connection, run, metrics, formatter) as points:
+        if path is None:
+            write(points, metrics, sys.stdout)
+            return
+        file = path / f"{run}.{suffix}" if path.is_dir() else path
+        with draft_of(file) as draft, draft.open("w", newline="", encoding="utf-8") as stream:
+            write(points, metrics, stream)
+    output.progress_console.print(f"Wrote {file}", soft_wrap=True)
 
 
-def _write_events(folder: Path, metrics: dict[str, list[dict[str, Any]]]) -> None:
-    """One TensorBoard run for each attempt and rank. A point without a step is numbered in its series."""
-    events: dict[str, list[tuple[float, bytes]]] = collections.defaultdict(list)
-    counts: collections.Counter[tuple[str, str]] = collections.Counter()
-    for name, points in metrics.items():
-        for point in points:
-            source = f"attempt{point['attempt']}/" + (
-                f"rank{point['rank']}" if point["rank"] is not None else point["pod"]
-            )
-            tag = "/".join([name, *(f"{key}={value}" for key, value in sorted(point["labels"].items()))])
-            step, time = counts[source, tag] if point["step"] is None else point["step"], unix(point["time"])
-            counts[source, tag] += 1
-            events[source].append(
-                (time, event_files.scalar(time, int(step), tag, float(str(point["value"]))))
-            )
-    for source, records in events.items():
-        (folder / source).mkdir(parents=True, exist_ok=True)
-        records.sort(key=lambda record: record[0])
-        with (folder / source / "events.out.tfevents.0.mldiag").open("wb") as file:
-            file.writelines([event_files.header(records[0][0]), *(record for _, record in records)])
+def _as_scalar(metric: str, point: JsonPoint) -> tuple[str, str]:
+    """TensorBoard gets one run for each attempt and rank, and a tag for each metric and set of labels."""
+    host = point["pod"] if point["rank"] is None else f"rank{point['rank']}"
+    tag = "/".join([metric, *(f"{key}={value}" for key, value in sorted(point["labels"].items()))])
+    value = float(str(point["value"]))  # as text, an integer beyond any float becomes infinity
+    return f"attempt{point['attempt']}/{host}", json.dumps([unix(point["time"]), point["step"], tag, value])
+
+
+def _write_events(folder: Path, scalars: Iterable[str]) -> None:
+    """A point without a step is numbered in its series."""
+    counts: collections.Counter[str] = collections.Counter()
+    folder.mkdir(parents=True, exist_ok=True)
+    with draft_of(folder / "events.out.tfevents.0.mldiag") as draft, draft.open("wb") as file:
+        for time, step, tag, value in map(json.loads, scalars):
+            if not counts:
+                file.write(event_files.header(time))
+            file.write(event_files.scalar(time, int(counts[tag] if step is None else step), tag, value))
+            counts[tag] += 1

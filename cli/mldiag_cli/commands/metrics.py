@@ -2,23 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+import sys
+from typing import Annotated
 
 import typer
 
-from mldiag_cli import chart, output
-from mldiag_cli.connection import Connection
+from mldiag_cli import chart, output, series
 from mldiag_cli.options import RunName
 from mldiag_cli.output import Format
+from mldiag_client.connection import Connection
 from mldiag_schema.charts import Chart
-
-FIELDS = ["value", "step", "time", "pod", "rank", "attempt", "labels"]
-
-
-async def points_of(connection: Connection, run: str, name: str) -> list[dict[str, Any]]:
-    """In order of time."""
-    points: list[dict[str, Any]] = await connection.get(run, "points", name=name)
-    return sorted(points, key=lambda point: point["time"])
 
 
 def _show(name: str, found: Chart) -> None:
@@ -50,13 +43,15 @@ async def metrics(
 ) -> None:
     """List a run's metrics, or chart one. With -o json or csv, give every point."""
     if name is None:
-        found = await connection.get(run, "metrics")
-        output.show(
-            form, [each["name"] for each in found], ["name", "kind"], ([e["name"], e["kind"]] for e in found)
-        )
-        return
-    if form == Format.TABLE:
-        _show(name, Chart.model_validate(await connection.get(run, "chart", name=name)))
-        return
-    points = await points_of(connection, run, name)
-    output.show(form, points, FIELDS, ([point[field] for field in FIELDS] for point in points))
+        found = await connection.metrics(run)
+        output.show(form, [each.name for each in found], ["name", "kind"], ([e.name, e.kind] for e in found))
+    elif form == Format.TABLE:
+        _show(name, await connection.chart(run, name))
+    elif form == Format.JSON:
+        async with series.fetched(connection, run, [name], series.as_json) as points:
+            series.write_array(points.texts(name), sys.stdout)
+            print()
+    else:
+        async with series.fetched(connection, run, [name], series.as_csv) as points:
+            sys.stdout.write(output.csv_line(series.FIELDS))
+            sys.stdout.writelines(points.texts(name))

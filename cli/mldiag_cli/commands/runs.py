@@ -8,9 +8,9 @@ from typing import Annotated, NamedTuple
 import typer
 
 from mldiag_cli import output
-from mldiag_cli.connection import Connection
 from mldiag_cli.options import RunName
 from mldiag_cli.output import Format
+from mldiag_client.connection import Connection
 from mldiag_schema import names
 from mldiag_schema.durations import spoken
 from mldiag_schema.records import Goodput, HostDetail, Profile, RunDetail

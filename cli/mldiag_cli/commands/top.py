@@ -16,12 +16,13 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from mldiag_cli import Failure, output
-from mldiag_cli.connection import Connection
+from mldiag_cli import output
 from mldiag_cli.options import RunName
 from mldiag_cli.output import Format
+from mldiag_client import MldiagError
+from mldiag_client.connection import Connection
 from mldiag_kube.client import ApiError
-from mldiag_schema.records import Incident, RankNow
+from mldiag_schema.records import RankNow
 
 BACKOFF = 5  # a costly answer is asked for less often
 COLUMNS = {
@@ -34,10 +35,6 @@ COLUMNS = {
     "host_cpu_utilization": "cpu",
     "host_memory_utilization": "mem",
 }
-
-
-async def _ranks(connection: Connection, run: str) -> list[RankNow]:
-    return [RankNow.model_validate(each) for each in await connection.get(run, "ranks")]
 
 
 def _table(ranks: list[RankNow], room: int) -> Table:
@@ -65,8 +62,8 @@ def _table(ranks: list[RankNow], room: int) -> Table:
 
 
 async def _screen(connection: Connection, run: str, height: int | None) -> RenderableType:
-    ranks = await _ranks(connection, run)
-    incidents = [Incident.model_validate(each) for each in await connection.get(run, "incidents")]
+    ranks = await connection.ranks(run)
+    incidents = await connection.incidents(run)
     states = ", ".join(
         f"{n:,} {state}" for state, n in collections.Counter(r.state for r in ranks).most_common()
     )
@@ -91,7 +88,7 @@ async def top(
     """A live table of hosts: where each one is, and how busy. It runs until Ctrl-C."""
     if form != Format.TABLE:
         ranks, fields = (
-            await _ranks(connection, run),
+            await connection.ranks(run),
             ["rank", "pod", "node", "state", "step", "location", "blamed"],
         )
         rows = (
@@ -119,5 +116,5 @@ async def top(
             try:
                 screen = await _screen(connection, run, console.height)
                 took = time.monotonic() - began
-            except (Failure, ApiError) as error:
+            except (MldiagError, ApiError) as error:
                 screen = Text(output.printable(f"{error}. Trying again."), style="yellow")

@@ -14,8 +14,8 @@ from typing import Annotated
 import typer
 
 from mldiag_cli import output
-from mldiag_cli.connection import Connection
 from mldiag_cli.output import Format
+from mldiag_client.connection import Connection
 
 
 async def ui(

@@ -9,11 +9,11 @@ from typing import Annotated
 import typer
 
 from mldiag_cli import output
-from mldiag_cli.connection import Connection
 from mldiag_cli.options import RunName
 from mldiag_cli.output import Format
+from mldiag_client.connection import Connection
 from mldiag_schema.durations import spoken
-from mldiag_schema.records import Incident, RankName, RunDetail, Stacks
+from mldiag_schema.records import Incident, RankName, RunDetail
 from mldiag_schema.resources import CapturePhase, RunPhase
 
 SHOWN_INCIDENTS = 5
@@ -36,7 +36,7 @@ STATES = {
 async def why(connection: Connection, form: Format, run: RunName) -> None:
     """Name the host and the line behind a hang, a straggler or a crash."""
     if form != Format.TABLE:
-        incidents = [Incident.model_validate(each) for each in await connection.get(run, "incidents")]
+        incidents = await connection.incidents(run)
         headers = ["kind", "attempt", "started", "detected", "resolved", "summary", "advice", "culprits"]
         headers += ["count", "exception"]
         rows = (
@@ -65,7 +65,7 @@ async def _pause(connection: Connection, run: RunDetail) -> str | None:
     last = run.attempts[-1].last_progress if run.phase == RunPhase.RUNNING and run.attempts else None
     if last is None or time.time() - last < PAUSE_SECONDS:
         return None
-    groups = Stacks.model_validate(await connection.get(run.name, "stacks")).groups
+    groups = (await connection.stacks(run.name, inspect=False)).groups
     doing = [
         f" {_who(group.hosts)}: {STATES.get(group.state, group.state)} at {group.location}."
         for group in groups[:3]
@@ -150,7 +150,7 @@ async def stacks(
     ] = False,
 ) -> None:
     """Group hosts by their Python stack, the odd ones first, and show what their TPU cores run."""
-    found = Stacks.model_validate(await connection.get(run, "stacks", inspect="true"))
+    found = await connection.stacks(run)
     if form != Format.TABLE:
         rows = (
             [host.pod, host.rank, group.state, group.location]

@@ -16,11 +16,13 @@ from pydantic import BaseModel, ValidationError
 
 import mldiag_server
 from mldiag_cli import Failure, output
-from mldiag_cli.commands.captures import capture_options, session_name
-from mldiag_cli.connection import Connection, NotInstalled
+from mldiag_cli.commands.captures import capture_options
 from mldiag_cli.ui import guard
 from mldiag_cli.ui.sessions import Sessions
 from mldiag_cli.ui.xprof import PREFIX, XProf
+from mldiag_client.captures import session_name
+from mldiag_client.connection import Connection
+from mldiag_client.errors import MldiagError, NoRuns
 from mldiag_kube.client import ApiError
 from mldiag_kube.kubeconfig import NoCluster
 
@@ -67,7 +69,7 @@ class Api:
             async with self._connection.request(self._connection.path(*parts), dict(request.query)) as answer:
                 kind = "application/json" if answer.status == 200 else "text/plain"
                 return web.Response(status=answer.status, body=await answer.read(), content_type=kind)
-        except NotInstalled:
+        except NoRuns:
             if parts:
                 raise
             return web.json_response([])
@@ -79,7 +81,7 @@ class Api:
                 **form.model_dump(exclude={"session", "all_hosts"}), all_hosts=form.all_hosts or None
             )
             session = session_name(form.session)
-        except (ValidationError, Failure) as error:
+        except (ValidationError, Failure, MldiagError) as error:
             raise web.HTTPBadRequest(text=str(error)) from None
         run = await self._connection.run(request.match_info["run"])
         self._started.add(name := await self._connection.start_capture(run, options, session))
@@ -111,7 +113,7 @@ async def _errors(request: web.Request, handler: Handler) -> web.StreamResponse:
         ) from None
     except NoCluster as error:
         raise web.HTTPBadGateway(text=f"{error}. Log in to the cluster again") from None
-    except (Failure, aiohttp.ClientError, TimeoutError) as error:
+    except (Failure, MldiagError, aiohttp.ClientError, TimeoutError) as error:
         raise web.HTTPBadGateway(
             text=str(error) or "the operator did not answer; try `mldiag doctor`"
         ) from None

@@ -10,9 +10,10 @@ from urllib.parse import urlencode
 
 from pydantic import BaseModel
 
-from mldiag_cli import Failure, downloads
-from mldiag_cli.connection import Connection
+from mldiag_cli import Failure
 from mldiag_cli.ui.xprof import PREFIX, XProf
+from mldiag_client import MldiagError, downloads
+from mldiag_client.connection import Connection
 from mldiag_kube.client import ApiError
 from mldiag_kube.kubeconfig import NoCluster
 from mldiag_schema import names
@@ -74,7 +75,9 @@ class Sessions:
             shutil.rmtree(self._xprof.logdir / names.session_path(run.name, session), ignore_errors=True)
             opening.state, opening.message = (
                 "Failed",
-                str(error) if isinstance(error, Failure | ApiError | NoCluster) else repr(error),
+                str(error)
+                if isinstance(error, Failure | MldiagError | ApiError | NoCluster)
+                else repr(error),
             )
         else:
             self._xprof.sessions.add(f"{run.name}/{session}")

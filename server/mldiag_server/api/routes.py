@@ -15,6 +15,7 @@ from mldiag_server.access import ACCESS, HUB, token_of
 from mldiag_server.api import bucket, hosts, views
 from mldiag_server.api.attachments import Attachment
 from mldiag_server.live import LiveRun
+from mldiag_server.store.database import StoreError
 from mldiag_server.store.documents import as_json
 
 RUNS = "/v1/namespaces/{namespace}/runs"
@@ -97,10 +98,17 @@ async def points(request: web.Request) -> web.StreamResponse:
     await response.prepare(request)
     await response.write(b"[")
     separator = ""
-    async for some in views.points(request.app[HUB].database, run, name):
-        await response.write((separator + json.dumps(some)[1:-1]).encode())
-        separator = ","
-    await response.write_eof(b"]")
+    try:
+        async for some in views.points(request.app[HUB].database, run, name):
+            await response.write((separator + json.dumps(some)[1:-1]).encode())
+            separator = ","
+        whole = not run.deleted
+    except StoreError:
+        whole = False
+    if whole:
+        await response.write_eof(b"]")
+    elif request.transport:  # the status has been sent, so only a broken connection can tell the reader
+        request.transport.close()
     return response
 
 

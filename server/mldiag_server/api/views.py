@@ -19,6 +19,7 @@ from mldiag_server.store import blocks, samples
 from mldiag_server.store.database import Database
 
 PAGE = 200
+BLOCKS_A_PAGE = 50  # a block holds up to 100 KiB, and a local export has the server in its own process
 MAX_WARNINGS = 32
 
 
@@ -105,7 +106,7 @@ async def points(database: Database, run: LiveRun, name: str) -> AsyncIterator[l
     processes = {process.number: process for own in run.processes.values() for process in own.values()}
     last_block = None
     while page := await database.read(
-        partial(blocks.page, run_id=run.id, name=name, after=last_block, limit=PAGE)
+        partial(blocks.page, run_id=run.id, name=name, after=last_block, limit=BLOCKS_A_PAGE)
     ):
         last_block = page[-1]
         for block in page:

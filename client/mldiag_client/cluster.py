@@ -9,21 +9,19 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 import aiohttp
+from async_lru import alru_cache
 
-from mldiag_cli import Failure
-from mldiag_cli.connection import Connection, NotInstalled
+from mldiag_client.connection import Connection
+from mldiag_client.errors import MldiagError, NoRuns, NoWayToOperator
 from mldiag_kube import captures
-from mldiag_kube.cache import Cache
 from mldiag_kube.client import CAPTURE, MLRUN, SERVICE, SERVICE_ACCOUNT, Kube, ignoring
 from mldiag_schema import names
 from mldiag_schema.records import RunSummary
 from mldiag_schema.resources import CaptureOptions, ProfileCaptureStatus
 
-RENEW_SECONDS = 600  # a minted token lasts an hour
-
-
-class Refused(Failure):
-    """The operator may be well, but the user has no way to it."""
+# A minted token lasts an hour. This clock stops while a laptop sleeps, so one can still run out; the
+# request that is refused for it is sent again with a new one.
+RENEW_SECONDS = 600
 
 
 class ClusterConnection(Connection):
@@ -31,7 +29,8 @@ class ClusterConnection(Connection):
         self.kube, self.namespace, self.flags = kube, namespace, f"-n {namespace}"
         self.server: str | None = None
         """The operator's Service, as namespace/name. Unset: any run's status says where it is."""
-        self._known: Cache[str] = Cache(RENEW_SECONDS)
+        self._minted = alru_cache(ttl=RENEW_SECONDS)(self._mint)
+        self._proxy = alru_cache(ttl=RENEW_SECONDS)(self._find_proxy)
         self._url = os.environ.get("MLDIAG_URL", "").rstrip("/")
         self._as_reader = False
         """The API server has refused the user the operator's proxy, so requests go as the reader account."""
@@ -47,20 +46,21 @@ class ClusterConnection(Connection):
             return await mint()
         return ""
 
-    async def _minted(self, *audiences: str) -> str:
-        return await self._known.get(audiences, partial(self._mint, *audiences))
+    def _forget(self) -> None:
+        self._minted.cache_clear()
+        self._proxy.cache_clear()
 
     async def _token(self) -> str:
-        """By choice a token that Kubernetes itself would refuse, rather than the user's own."""
+        """One that only the operator accepts, if it can be had, so that the user's own need not be sent."""
         if token := await self._minted(names.AUDIENCE) or await self.kube.bearer_token():
             return token
-        raise Refused(
+        raise NoWayToOperator(
             f"cannot get a token for namespace {self.namespace}. Check -n. With a client certificate, reading runs"
             f" takes the `edit` role there, or the right to create tokens for the account {names.READER_ACCOUNT}."
             " Viewers need a login that gives a token, and their group in the chart's access.proxySubjects"
         )
 
-    async def _proxy(self) -> str:
+    async def _find_proxy(self) -> str:
         namespace, _, service = (self.server or await self._server_of_runs()).partition("/")
         return SERVICE.path(namespace, f"https:{service}:443", "proxy")
 
@@ -68,7 +68,7 @@ class ClusterConnection(Connection):
         async for run in self.kube.each(MLRUN, self.namespace, limit="20"):
             if server := run.get("status", {}).get("server"):
                 return str(server)
-        raise NotInstalled(
+        raise NoRuns(
             f"namespace {self.namespace} has no runs. Check -n, label a workload {names.MANAGED_LABEL}=true,"
             " or try `mldiag doctor`"
         )
@@ -81,13 +81,13 @@ class ClusterConnection(Connection):
                 yield response
                 return
         # A token can end before its time, as when its account is deleted.
-        self._known = Cache(RENEW_SECONDS)
+        self._forget()
         async with send(path, query) as response:
             yield response
 
     @contextlib.asynccontextmanager
     async def _through_proxy(self, path: str, query: dict[str, str]) -> AsyncIterator[aiohttp.ClientResponse]:
-        url = await self._known.get("proxy", self._proxy) + path
+        url = await self._proxy() + path
         for renewed in (False, True):
             token = await self._minted() if self._as_reader else None
             headers = {names.TOKEN_HEADER: await self._token()}
@@ -99,14 +99,15 @@ class ClusterConnection(Connection):
                 status, cause = response.status, (await response.json()).get("message")
             if renewed or not (status == 403 or (token and status == 401)):
                 break
-            self._known, self._as_reader = Cache(RENEW_SECONDS), status == 401 or not token
+            self._forget()
+            self._as_reader = status == 401 or not token
         if status == 403 or (token and status == 401):
-            raise Refused(
+            raise NoWayToOperator(
                 "you may not reach the operator through the API server. Editors and administrators of"
                 f" {self.namespace} can by default; viewers, once an administrator has put their group in the"
                 f" chart's access.proxySubjects. The API server said: {cause}"
             )
-        raise Failure(f"cannot reach the operator through the API server: {cause}. Try `mldiag doctor`")
+        raise MldiagError(f"cannot reach the operator through the API server: {cause}. Try `mldiag doctor`")
 
     @contextlib.asynccontextmanager
     async def _directly(self, path: str, query: dict[str, str]) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -120,7 +121,7 @@ class ClusterConnection(Connection):
             ):
                 yield response
         except (aiohttp.ClientError, ssl.SSLError, FileNotFoundError, TimeoutError) as error:
-            raise Failure(
+            raise MldiagError(
                 f"cannot reach the operator at {self._url}: {error}. Check MLDIAG_URL and MLDIAG_CA_FILE"
             ) from None
 
@@ -130,9 +131,9 @@ class ClusterConnection(Connection):
                 CAPTURE, self.namespace, captures.manifest(run, session, options)
             )
             return str(created["metadata"]["name"])
-        raise Failure(f"run {run.name} has a capture named {session} already; choose another name")
+        raise MldiagError(f"run {run.name} has a capture named {session} already; choose another name")
 
     async def capture_status(self, name: str) -> ProfileCaptureStatus:
         if (body := await self.kube.get(CAPTURE, self.namespace, name)) is None:
-            raise Failure(f"ProfileCapture {name} was deleted")
+            raise MldiagError(f"ProfileCapture {name} was deleted")
         return ProfileCaptureStatus.model_validate(body.get("status") or {})

@@ -8,8 +8,9 @@ import shutil
 from collections.abc import Callable
 from pathlib import Path
 
-from mldiag_cli import Failure
-from mldiag_cli.connection import Connection
+from mldiag_client.connection import Connection
+from mldiag_client.errors import MldiagError, NotFound
+from mldiag_client.files import draft_of
 from mldiag_schema import zonal
 from mldiag_schema.records import RunDetail
 from mldiag_schema.wire import ProfileFile
@@ -24,14 +25,19 @@ def files_of(run: RunDetail, session: str, suffix: str = "") -> list[ProfileFile
         known = (
             ", ".join(each.session for each in run.profiles[-10:]) or "none yet; `mldiag capture` takes one"
         )
-        raise Failure(f"run {run.name} has no session {session}. It has: {known}")
+        raise NotFound(f"run {run.name} has no session {session}. It has: {known}")
     if not profile.phase.final:
-        raise Failure(f"session {session} is still {profile.phase.lower()}; try again when it has ended")
+        raise MldiagError(f"session {session} is still {profile.phase.lower()}; try again when it has ended")
     if not (files := [file for result in profile.results for file in result.files]):
-        raise Failure(f"session {session} has no files. {profile.message}")
+        raise MldiagError(f"session {session} has no files. {profile.message}")
     if not (files := [file for file in files if file.name.endswith(suffix)]):
-        raise Failure(f"session {session} has no {suffix} files; `mldiag download` saves those that it has")
+        raise MldiagError(f"session {session} has no {suffix} files; `mldiag download` saves those that it has")
     return files
+
+
+async def download(connection: Connection, run: str, session: str, directory: str | Path) -> list[Path]:
+    """Saves a session's files so that `directory` is an XProf log directory, and returns them."""
+    return await save(connection, await connection.run(run), session, Path(directory))
 
 
 async def save(
@@ -48,22 +54,19 @@ async def save(
     folder = directory / "plugins" / "profile" / session
     for file in files:
         if (folder / file.name).exists() and (folder / file.name).stat().st_size != file.size:
-            raise Failure(f"{folder / file.name} is another profile; choose another directory")
+            raise MldiagError(f"{folder / file.name} is another profile; choose another directory")
     folder.mkdir(parents=True, exist_ok=True)
     turns = asyncio.Semaphore(AT_ONCE)
 
     async def save_one(file: ProfileFile) -> Path:
-        draft = folder / f".{os.urandom(8).hex()}.part"
-        try:
-            async with turns:
+        async with turns:
+            with draft_of(folder / file.name) as draft:
                 await _fetch(connection, run.name, session, file, draft, advance, direct)
-            if draft.stat().st_size != file.size:
-                raise Failure(
-                    f"{file.location}/{file.name} has {draft.stat().st_size} bytes, not {file.size}; try again"
-                )
-            return draft.rename(folder / file.name)
-        finally:
-            draft.unlink(missing_ok=True)
+                if (size := draft.stat().st_size) != file.size:
+                    raise MldiagError(
+                        f"{file.location}/{file.name} has {size} bytes, not {file.size}; try again"
+                    )
+        return folder / file.name
 
     tasks = [asyncio.create_task(save_one(file)) for file in files]
     try:
@@ -95,7 +98,7 @@ async def _fetch(
     elif direct and Path(source).is_file():
         await asyncio.to_thread(shutil.copyfile, source, target)
     else:
-        raise Failure(
+        raise MldiagError(
             f"the session is in {file.location}, which the workload had mounted; open it from that storage"
         )
     advance(file.size)
@@ -115,7 +118,7 @@ async def _from_bucket(url: str, target: Path) -> None:
         return
     except (GoogleAPIError, GoogleAuthError) as error:
         if not zonal.refused(error):
-            raise Failure(
+            raise MldiagError(
                 f"cannot read {url}: {error}. Log in with `gcloud auth application-default login`"
             ) from None
     try:
@@ -123,4 +126,4 @@ async def _from_bucket(url: str, target: Path) -> None:
             async for piece in zonal.read(bucket, name):
                 saved.write(piece)
     except zonal.ZonalError as error:
-        raise Failure(f"cannot read {url}: {error}") from None
+        raise MldiagError(f"cannot read {url}: {error}") from None

@@ -10,8 +10,8 @@ from typing import Any
 
 import aiohttp
 
-from mldiag_cli import Failure
-from mldiag_cli.connection import Connection
+from mldiag_client.connection import Connection
+from mldiag_client.errors import MldiagError
 from mldiag_local.folders import home
 from mldiag_local.host import NAMESPACE, keep_hosting
 from mldiag_schema import names
@@ -47,13 +47,13 @@ class LocalConnection(Connection):
                 try:
                     self._hosting.result()
                 except StoreError as error:
-                    raise Failure(f"{home()}: {error}") from error
+                    raise MldiagError(f"{home()}: {error}") from error
             if server := spool.read_json(home() / "private" / "server.json"):
                 with contextlib.suppress(aiohttp.ClientConnectionError):
                     headers = {names.TOKEN_HEADER: server["token"]}
                     return await self._http.request(method, server["url"] + path, headers=headers, **options)
             await asyncio.sleep(0.05)
-        raise Failure(f"another mldiag holds {home()} and does not answer; end it and try again")
+        raise MldiagError(f"another mldiag holds {home()} and does not answer; end it and try again")
 
     @contextlib.asynccontextmanager
     async def request(self, path: str, query: dict[str, str]) -> AsyncIterator[aiohttp.ClientResponse]:
@@ -65,7 +65,7 @@ class LocalConnection(Connection):
             "POST", self.path(run.name, "captures", session), json=options.manifest()
         ) as response:
             if response.status != 200:
-                raise Failure(await response.text())
+                raise MldiagError(await response.text())
             return f"{run.name}/{await response.text()}"
 
     async def capture_status(self, name: str) -> ProfileCaptureStatus:

@@ -1,0 +1,105 @@
+"""The requests of the HTTP API, with typed answers. A subclass only knows how to reach its server."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+
+from mldiag_client import points
+from mldiag_client.errors import CutOff, MldiagError, NoRuns, NotFound, Refused
+from mldiag_schema.charts import Chart
+from mldiag_schema.records import Incident, MetricName, RankNow, RunDetail, RunSummary, Stacks
+from mldiag_schema.resources import CaptureOptions, ProfileCaptureStatus
+
+ERRORS_BY_STATUS = {401: Refused, 403: Refused, 404: NotFound}
+PIECE_BYTES = 2**16
+
+
+class Connection(ABC):
+    """Each `run` is an MLRun's name, or a workload's or display name for its newest run."""
+
+    namespace: str
+    flags: str
+    """What to add to a suggested command, so that it reaches the same runs."""
+    local = False
+    """The runs are this user's own, on this machine."""
+
+    @abstractmethod
+    def request(
+        self, path: str, query: dict[str, str]
+    ) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        """A GET of the HTTP API, with any status."""
+
+    @abstractmethod
+    async def start_capture(self, run: RunSummary, options: CaptureOptions, session: str) -> str:
+        """Returns what `capture_status` takes."""
+
+    @abstractmethod
+    async def capture_status(self, name: str) -> ProfileCaptureStatus: ...
+
+    def path(self, *parts: str) -> str:
+        return "/v1/namespaces/" + "/".join(
+            quote(part, safe="", errors="replace") for part in (self.namespace, "runs", *parts)
+        )
+
+    @contextlib.asynccontextmanager
+    async def open(self, *parts: str, **query: str) -> AsyncIterator[aiohttp.ClientResponse]:
+        """A successful response, not yet read."""
+        async with self.request(self.path(*parts), query) as response:
+            if response.status != 200:
+                raise ERRORS_BY_STATUS.get(response.status, MldiagError)(await response.text())
+            try:
+                yield response
+            except (aiohttp.ClientError, TimeoutError) as error:
+                raise CutOff(f"the server's answer was cut off ({error}); try again") from None
+
+    async def get(self, *parts: str, **query: str) -> Any:
+        async with self.open(*parts, **query) as response:
+            return json.loads(await response.read())
+
+    async def runs(self) -> list[RunSummary]:
+        """The namespace's runs, newest first."""
+        try:
+            return [RunSummary.model_validate(run) for run in await self.get()]
+        except NoRuns:
+            return []
+
+    async def run(self, run: str) -> RunDetail:
+        """A run with its configs, attempts, hosts, profiles, incidents and goodput."""
+        return RunDetail.model_validate(await self.get(run))
+
+    async def incidents(self, run: str) -> list[Incident]:
+        """Its incidents, oldest first."""
+        return [Incident.model_validate(each) for each in await self.get(run, "incidents")]
+
+    async def ranks(self, run: str) -> list[RankNow]:
+        """What each rank is doing now."""
+        return [RankNow.model_validate(each) for each in await self.get(run, "ranks")]
+
+    async def stacks(self, run: str, *, inspect: bool = True) -> Stacks:
+        """Hosts grouped by Python stack. Without `inspect` no host is asked, and their last reports count."""
+        query = {"inspect": "true"} if inspect else {}
+        return Stacks.model_validate(await self.get(run, "stacks", **query))
+
+    async def metrics(self, run: str) -> list[MetricName]:
+        """The names of its metrics, the recorded ones first."""
+        return [MetricName.model_validate(each) for each in await self.get(run, "metrics")]
+
+    async def chart(self, run: str, metric: str) -> Chart:
+        """A metric in buckets, which stay few however long it is."""
+        return Chart.model_validate(await self.get(run, "chart", name=metric))
+
+    async def json_points(self, run: str, metric: str) -> AsyncGenerator[list[points.JsonPoint]]:
+        """Every point of a metric, some at a time as they arrive, in no particular order."""
+        async with self.open(run, "points", name=metric) as response:
+            try:
+                async for some in points.parse(response.content.iter_chunked(PIECE_BYTES)):
+                    yield some
+            except ValueError as error:
+                raise CutOff(f"the server's answer was cut off ({error}); try again") from None

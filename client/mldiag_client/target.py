@@ -1,0 +1,63 @@
+"""Chooses between a cluster and this machine, from what the user has named and what there is."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import AsyncIterator
+from typing import NamedTuple
+
+from mldiag_client.cluster import ClusterConnection
+from mldiag_client.connection import Connection
+from mldiag_client.errors import NotFound
+from mldiag_kube.client import Kube
+from mldiag_kube.kubeconfig import NoKubeconfig
+from mldiag_local.folders import run_folders
+
+
+class Target(NamedTuple):
+    namespace: str | None = None
+    context: str | None = None
+    kubeconfig: str | None = None
+    local: bool = False
+
+    @property
+    def names_a_cluster(self) -> bool:
+        return bool(self.namespace or self.context or self.kubeconfig)
+
+    def for_run(self, run: str | None) -> Target:
+        """The full name of a run on this machine means that run, unless a cluster is named."""
+        is_here = not self.names_a_cluster and any(folder.name == run for folder in run_folders())
+        return self._replace(local=True) if is_here else self
+
+
+async def _cluster(target: Target) -> Kube | None:
+    """None for this machine: if asked, or if there is no cluster and no sign that one was meant."""
+    if target.local:
+        return None
+    try:
+        return await Kube.connect(target.kubeconfig, target.context)
+    except NoKubeconfig:
+        meant = target.names_a_cluster or "MLDIAG_URL" in os.environ
+        if meant or ("KUBECONFIG" in os.environ and not run_folders()):
+            raise
+        return None
+
+
+@contextlib.asynccontextmanager
+async def connect(target: Target, run: str | None = None) -> AsyncIterator[Connection]:
+    """`run` is the one that will be asked for, where that is known."""
+    if (kube := await _cluster(target.for_run(run))) is None:
+        from mldiag_client.local import LocalConnection  # it brings the whole server, which is slow to import
+
+        async with LocalConnection.opened() as connection:
+            yield connection
+        return
+    try:
+        yield ClusterConnection(kube, target.namespace or kube.namespace)
+    except NotFound as error:
+        if any(folder.name.rpartition("-")[0] == run for folder in run_folders()):
+            raise NotFound(f"{error}. For the run of that name on this machine, pass --local") from None
+        raise
+    finally:
+        await kube.close()
