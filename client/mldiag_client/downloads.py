@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -31,7 +30,9 @@ def files_of(run: RunDetail, session: str, suffix: str = "") -> list[ProfileFile
     if not (files := [file for result in profile.results for file in result.files]):
         raise MldiagError(f"session {session} has no files. {profile.message}")
     if not (files := [file for file in files if file.name.endswith(suffix)]):
-        raise MldiagError(f"session {session} has no {suffix} files; `mldiag download` saves those that it has")
+        raise MldiagError(
+            f"session {session} has no {suffix} files; `mldiag download` saves those that it has"
+        )
     return files
 
 
