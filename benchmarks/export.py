@@ -26,6 +26,8 @@ def _seed(home):
         for rank in range(RANKS):
             points = ((run.record.created + step, step, math.sin(step)) for step in range(POINTS // RANKS))
             server.add_points(run, "loss", points, host=rank, batch=POINTS_A_BLOCK)
+            run.touch(run.hosts[rank])
+            run.touch(run.processes[rank]["main"])
         run.touch(run.record)
         run.touch(run.names)
         server.call(server.hub.save(run))
