@@ -18,6 +18,7 @@ from mldiag_client.connection import Connection
 from mldiag_client.points import JsonPoint
 
 FIELDS = ["value", "step", "time", "pod", "rank", "attempt", "labels"]
+CACHE_KIB = 256  # the operating system caches the file too
 
 Formatter = Callable[[str, JsonPoint], tuple[str, str]]
 """From a metric's name and a point, to the group that the point belongs in and its text."""
@@ -44,6 +45,7 @@ async def fetched(
 ) -> AsyncIterator[SortedPoints]:
     try:
         with contextlib.closing(sqlite3.connect("")) as database:
+            database.execute(f"PRAGMA cache_size = -{CACHE_KIB}")
             database.execute("CREATE TABLE points (time, grouping, text)")
             for metric in metrics:
                 async with contextlib.aclosing(connection.json_points(run, metric)) as batches:

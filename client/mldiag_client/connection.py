@@ -18,7 +18,7 @@ from mldiag_schema.records import Incident, MetricName, RankNow, RunDetail, RunS
 from mldiag_schema.resources import CaptureOptions, ProfileCaptureStatus
 
 ERRORS_BY_STATUS = {401: Refused, 403: Refused, 404: NotFound}
-PIECE_BYTES = 2**16
+PIECE_BYTES = 2**15
 
 
 class Connection(ABC):

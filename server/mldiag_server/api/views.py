@@ -19,7 +19,10 @@ from mldiag_server.store import blocks, samples
 from mldiag_server.store.database import Database
 
 PAGE = 200
-BLOCKS_A_PAGE = 50  # a block holds up to 100 KiB, and a local export has the server in its own process
+# A local export has the server in its own process, so little of a series may be in memory at once.
+PAGE_BYTES = 2**18
+MAX_BLOCKS_A_PAGE = 50
+POINTS_A_BATCH = 250
 MAX_WARNINGS = 32
 
 
@@ -104,11 +107,13 @@ def columns(run: LiveRun, name: str) -> dict[int, list[tuple[int, dict[str, str]
 async def points(database: Database, run: LiveRun, name: str) -> AsyncIterator[list[dict[str, Any]]]:
     """Every point of a metric, some at a time."""
     processes = {process.number: process for own in run.processes.values() for process in own.values()}
-    last_block = None
+    last_block, limit = None, 1
     while page := await database.read(
-        partial(blocks.page, run_id=run.id, name=name, after=last_block, limit=BLOCKS_A_PAGE)
+        partial(blocks.page, run_id=run.id, name=name, after=last_block, limit=limit)
     ):
-        last_block = page[-1]
+        # Blocks hold from one point to thousands, and the next are likely to be as large as these.
+        last_block, largest = page[-1], max(len(block.data) for block in page)
+        limit = min(MAX_BLOCKS_A_PAGE, 1 + PAGE_BYTES // largest)
         for block in page:
             if process := processes.get(block.process):
                 origin = {
@@ -117,10 +122,11 @@ async def points(database: Database, run: LiveRun, name: str) -> AsyncIterator[l
                     "attempt": process.attempt,
                 }
                 fixed = {**origin, "labels": json.loads(block.labels)}
-                yield [
-                    {"value": number(v), "step": step, "time": rfc3339(t), **fixed}
-                    for t, step, v in block.points()
-                ]
+                rest = iter(block.points())
+                while some := list(itertools.islice(rest, POINTS_A_BATCH)):
+                    yield [
+                        {"value": number(v), "step": step, "time": rfc3339(t), **fixed} for t, step, v in some
+                    ]
     places, last_sample = columns(run, name), None
     query = partial(samples.page, run_id=run.id, layouts=list(places), limit=PAGE)
     while places and (rows := await database.read(partial(query, after=last_sample))):
