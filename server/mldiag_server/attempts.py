@@ -152,7 +152,7 @@ def _move_to_new_attempt(run: LiveRun, restart: list[tuple[float, Host]]) -> Non
         if process.attempt == old.number:
             process.attempt = run.attempt_at(run.hosts[process.host], process.state.started)
             run.touch(process)
-            steps.note(run, process, None, run.history.hosts[process.host].skew)
+            steps.note(run, process, None, run.history.skew(process.host))
 
 
 def _attempt_of_new(run: LiveRun, new: Placement) -> Attempt:

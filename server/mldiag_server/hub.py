@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import asyncio
+import collections
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from operator import attrgetter
 
 from mldiag_schema.records import Run
 from mldiag_server import attempts, captures
-from mldiag_server.diagnosis import incidents
+from mldiag_server.diagnosis import snapshot
 from mldiag_server.live import LiveRun
 from mldiag_server.store import documents, samples
 from mldiag_server.store.database import Database, Rows, StoreError, migrate
@@ -19,8 +20,38 @@ from mldiag_server.store.volume import Volume
 
 IDLE_SECONDS = 600  # after which a finished run leaves memory
 THIN_EVERY = 300
+HOSTS_PER_SECOND = 2000  # a larger run is diagnosed less often
+LATE_EVIDENCE = 120.0  # for how many seconds after its end an attempt's failure may still be refined
 
 log = logging.getLogger(__name__)
+
+
+def diagnose(run: LiveRun, now: float, times_blamed: Mapping[str, int]) -> bool:
+    """Returns whether anything changed."""
+    if now - run.diagnosed < len(run.hosts) / HOSTS_PER_SECOND:
+        return False
+    run.diagnosed = now
+    _stop_awaiting_evidence(run, now)
+    taken = snapshot.take(run, now, profiling=captures.exporting(run), times_blamed=times_blamed)
+    changed = run.tracker.update(taken)
+    for new in changed:
+        held = run.record if isinstance(new, Run) else run.incidents.get(new.number, new)
+        for name, value in new:  # in place, since others hold on to these records
+            setattr(held, name, value)
+        run.touch(held)
+    return bool(changed)
+
+
+def _stop_awaiting_evidence(run: LiveRun, now: float) -> None:
+    for attempt in run.record.attempts:
+        if attempt.awaits_evidence and attempt.ended:
+            # After an outage an attempt's end is learned of late, and its evidence later still. And while
+            # the server is late nothing is diagnosed, so that time must not count either.
+            since = max(run.ends_seen.setdefault(attempt.number, now), run.history.last_interrupted)
+            if now - since > LATE_EVIDENCE:
+                attempt.awaits_evidence = False
+                del run.ends_seen[attempt.number]
+                run.touch(run.record)
 
 
 class Hub:
@@ -109,7 +140,7 @@ class Hub:
     async def tick(self, run: LiveRun, now: float) -> None:
         expired = captures.expire(run, now, self.listening_since)
         restarted = attempts.follow_restarts(run, now)
-        if incidents.update(run, now, partial(self._blamed, run.record.namespace)) or expired or restarted:
+        if diagnose(run, now, self._times_blamed(run.record)) or expired or restarted:
             self.on_change(run)
         await self.save(run)
         idle = time.monotonic() - self._used.get(run.record.uid, 0) > IDLE_SECONDS
@@ -117,9 +148,13 @@ class Hub:
             self.live.pop(run.record.uid, None)
             self._used.pop(run.record.uid, None)
 
-    def _blamed(self, namespace: str, node: str) -> int:
-        """How often the node was the culprit. Other namespaces' incidents are not this one's to know."""
-        return sum(run.blamed_nodes.get(node, 0) for run in self.runs(namespace))
+    def _times_blamed(self, run: Run) -> Mapping[str, int]:
+        """How often each node was the culprit in other runs. Other namespaces' are not this one's to know."""
+        times: collections.Counter[str] = collections.Counter()
+        for _, other in self.index.values():
+            if other.blamed_nodes and other.namespace == run.namespace and other.uid != run.uid:
+                times.update(other.blamed_nodes)
+        return times
 
     async def keep_thinning(self) -> None:
         while True:

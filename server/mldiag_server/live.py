@@ -12,6 +12,7 @@ from mldiag_schema import records, wire
 from mldiag_schema.records import Host, HostProfile, Process, Record, Session
 from mldiag_server.diagnosis.facts import RunFacts
 from mldiag_server.diagnosis.history import History
+from mldiag_server.diagnosis.tracker import IncidentTracker
 
 STUCK_AFTER = 10  # seconds past a pod's deadline for stopping
 
@@ -48,6 +49,10 @@ class LiveRun(RunFacts):
         # Not stored.
         self.loaded = time.time()
         self.history = History()
+        self.tracker = IncidentTracker()
+        self.diagnosed = 0.0
+        self.ends_seen: dict[int, float] = {}
+        """When each attempt that still awaits evidence was first seen to have ended."""
         self.links: dict[int, Link] = {}
         self.locks: dict[int, asyncio.Lock] = collections.defaultdict(asyncio.Lock)
         self.uncertain: set[int] = set()

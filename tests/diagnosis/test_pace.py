@@ -7,7 +7,8 @@ import pyarrow.parquet
 import pytest
 
 from mldiag_schema import wire
-from mldiag_server.diagnosis import options, stragglers
+from mldiag_server.diagnosis import options
+from mldiag_server.diagnosis.detectors import stragglers
 from tests.support.simulation import LOAD, STUCK, Job, blamed, training
 
 

@@ -9,7 +9,7 @@ from mldiag_schema import wire
 from mldiag_schema.records import Exit, IncidentKind, Placement, Run
 from mldiag_schema.resources import MLRunStatus, RunPhase, Workload
 from mldiag_server import attempts
-from mldiag_server.diagnosis import incidents
+from mldiag_server.hub import diagnose
 from mldiag_server.ingest.batches import Ingest
 from mldiag_server.live import LiveRun
 
@@ -150,7 +150,7 @@ class Job:
     def look(self):
         """As the operator does each second, with the Events that its status would cause."""
         attempts.follow_restarts(self.run, self.now)
-        if incidents.update(self.run, self.now, lambda node: self.run.record.blamed_nodes.get(node, 0)):
+        if diagnose(self.run, self.now, {}):
             before, self._status = self._status, status.run_status(self.run, self._status, self.now, START)
             reasons = (event.reason for event in events.between(before, self._status))
             self.events += [reason for reason in reasons if reason.startswith(get_args(IncidentKind))]

@@ -8,7 +8,7 @@ import secrets
 
 from mldiag_schema import wire
 from mldiag_schema.records import RankName, RankNow, StackGroup, Stacks
-from mldiag_server.diagnosis.ranks import Rank, snapshot
+from mldiag_server.diagnosis.snapshot import RankState, rank_states
 from mldiag_server.live import LiveRun
 
 INSPECTED_HOSTS = 16
@@ -16,17 +16,17 @@ INSPECT_SECONDS = 6
 RECENT = 30
 
 
-def _ranks(run: LiveRun, when: float) -> list[Rank]:
+def _ranks(run: LiveRun, when: float) -> list[RankState]:
     return sorted(
-        snapshot(run, run.training_hosts(), when),
+        rank_states(run, when),
         key=lambda rank: (rank.number is None, rank.number, rank.host.pod),
     )
 
 
-def _utilizations(rank: Rank, when: float) -> dict[str, float]:
+def _utilizations(run: LiveRun, rank: RankState, when: float) -> dict[str, float]:
     values = collections.defaultdict(list)
-    for layout, time, sampled in rank.signs.latest.values():
-        if when - time - rank.signs.skew < RECENT:
+    for layout, time, sampled in run.history.latest_samples(rank.host.number):
+        if when - time - run.history.skew(rank.host.number) < RECENT:
             for series, value in zip(layout.series, sampled, strict=True):
                 if series.name.endswith(("_utilization", "_duty_cycle", "_waiting")):
                     values[series.name].append(value)
@@ -46,7 +46,7 @@ def now(run: LiveRun, when: float) -> list[RankNow]:
             step=rank.pulse.step if rank.pulse else None,
             location=rank.location,
             blamed=(rank.host.pod, rank.number) in blamed,
-            metrics=_utilizations(rank, when),
+            metrics=_utilizations(run, rank, when),
         )
         for rank in _ranks(run, when)
     ]
@@ -76,7 +76,7 @@ async def stacks(run: LiveRun, when: float, inspect: bool) -> Stacks:
     ]
     answers = dict(zip(asked, await asyncio.gather(*(_inspect(run, host) for host in asked)), strict=True))
 
-    def threads(rank: Rank) -> dict[str, list[str]]:
+    def threads(rank: RankState) -> dict[str, list[str]]:
         answer = answers.get(rank.host.number)
         return answer.threads.get(rank.process.key, {}) if answer and rank.process else {}
 

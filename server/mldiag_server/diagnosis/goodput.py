@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from mldiag_schema.records import Attempt, Goodput, Occurrence
 from mldiag_schema.resources import RunPhase
-from mldiag_server.live import LiveRun
+from mldiag_server.diagnosis.facts import RunFacts
 
 
 @dataclass
@@ -20,7 +20,7 @@ class Stretch:
     last_step: int | None
 
 
-def of(run: LiveRun, now: float) -> Goodput:
+def of(run: RunFacts, now: float) -> Goodput:
     record = run.record
     end = max(record.created, record.finished or now)
     parts, cursor = Goodput(total=end - record.created), record.created
@@ -75,7 +75,7 @@ def of(run: LiveRun, now: float) -> Goodput:
     return parts
 
 
-def _starts(run: LiveRun, attempt: Attempt) -> list[float]:
+def _starts(run: RunFacts, attempt: Attempt) -> list[float]:
     """A host that was restarted in place belongs to a later attempt now, but may have started in this one."""
     return [
         max(host.started, host.joined) if host.attempt == attempt.number else host.started
@@ -84,7 +84,7 @@ def _starts(run: LiveRun, attempt: Attempt) -> list[float]:
     ]
 
 
-def _stretches(run: LiveRun, attempt: Attempt, failures: list[Occurrence]) -> list[Stretch]:
+def _stretches(run: RunFacts, attempt: Attempt, failures: list[Occurrence]) -> list[Stretch]:
     if attempt.first_progress is None or attempt.last_progress is None:
         return []
     whole = [Stretch(attempt.first_progress, attempt.last_progress, attempt.first_step, attempt.last_step)]
@@ -93,7 +93,7 @@ def _stretches(run: LiveRun, attempt: Attempt, failures: list[Occurrence]) -> li
     each_process = [
         Stretch(pulse.first_advanced + skew, pulse.advanced + skew, pulse.first_step, pulse.step)
         for host, processes in run.processes.items()
-        for skew in [run.history.hosts[host].skew]
+        for skew in [run.history.skew(host)]
         for process in processes.values()
         if process.attempt == attempt.number
         and (pulse := process.pulse)
@@ -116,7 +116,7 @@ def _stretches(run: LiveRun, attempt: Attempt, failures: list[Occurrence]) -> li
 
 
 def _stalls(
-    run: LiveRun, attempt: Attempt, failures: list[Occurrence], over: float
+    run: RunFacts, attempt: Attempt, failures: list[Occurrence], over: float
 ) -> list[tuple[float, float]]:
     """Hangs, and the times from one host's failure until it was training again."""
     hangs = [

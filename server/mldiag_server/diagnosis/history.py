@@ -1,23 +1,52 @@
-"""The recent past of a run's hosts, on the server's clock. It is not stored: time away is no evidence."""
+"""The recent past of a run's hosts and processes, on the server's clock.
+
+It is not stored, because time in which the server was away is no evidence. The run's owner alone feeds it.
+An entry is replaced and never changed, so a snapshot can hold one without a copy.
+"""
 
 from __future__ import annotations
 
 import array
-import collections
 import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from mldiag_schema import wire
 from mldiag_schema.records import Layout
 
-FRESH = 12.0  # seconds after which a host that speaks every 5 counts as unreachable
-WINDOW = 5.0
+FRESH_SECONDS = 12.0  # a sidecar reports every 5 s, so after this long it has missed two reports
+RETURN_SECONDS = 20.0  # a sidecar that we have turned away waits up to 10 s before it connects again
+WINDOW = 5.0  # the seconds that one pulse covers
 MAX_WINDOWS = 108
-SLOW_BY_NATURE = ("compile", "checkpoint", "evaluate", "profile")
-IDLE_DUTY = 1.0
+LONG_OPERATIONS = ("compile", "checkpoint", "evaluate", "profile")  # these take long in a healthy job too
+IDLE_DUTY = 1.0  # percent
 
 
-@dataclass(slots=True)
+class Sample(NamedTuple):
+    layout: Layout
+    time: float
+    """On the host's clock."""
+    values: Sequence[float]
+
+
+class StepCount(NamedTuple):
+    """How many steps a process had done, and when, on its host's clock."""
+
+    time: float
+    steps: int
+
+    @classmethod
+    def of(cls, pulse: wire.Pulse) -> StepCount | None:
+        steps = pulse.steps_done
+        return cls(pulse.advanced, steps) if pulse.advanced and steps is not None else None
+
+    def step_seconds_since(self, earlier: StepCount) -> float | None:
+        seconds, steps = self.time - earlier.time, self.steps - earlier.steps
+        return seconds / steps if seconds > 0 and steps > 0 else None
+
+
+@dataclass(frozen=True, slots=True)
 class DeviceHistory:
     """A TPU advances when its launch id changes or, where tpuz shows no change at all, while it is busy."""
 
@@ -25,90 +54,145 @@ class DeviceHistory:
     launches: int = 0
     advances: int = 0
     advanced: float | None = None
-    gaps: list[float] = field(default_factory=list)
+    gaps: Sequence[float] = ()
+    """The two longest times between advances."""
 
-    def update(self, device: wire.Device, now: float) -> None:
+    def after(self, device: wire.Device, time: float, watched_since: float) -> DeviceHistory:
         launched = None not in (device.launch, self.latest.launch) and device.launch != self.latest.launch
-        self.launches += launched
-        if launched or (not self.launches and (device.duty_cycle or 0) > IDLE_DUTY):
-            if self.advanced is not None:
-                self.gaps = sorted([*self.gaps, now - self.advanced], reverse=True)[:2]
-            self.advances, self.advanced = self.advances + 1, now
-        self.latest = device
+        busy = not self.launches and (device.duty_cycle or 0) > IDLE_DUTY
+        if not (launched or busy):
+            return DeviceHistory(device, self.launches, self.advances, self.advanced, self.gaps)
+        gaps = self.gaps
+        if self.advanced is not None and self.advanced >= watched_since:
+            gaps = sorted([*gaps, time - self.advanced], reverse=True)[:2]
+        return DeviceHistory(device, self.launches + launched, self.advances + 1, time, gaps)
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class HostHistory:
-    heard: float | None = None
+    heard: float = 0
+    """When its latest report was made. That is earlier than its arrival if it had to wait for us."""
     skew: float = 0
     """Add it to the host's times to get the server's."""
+    max_next_skew: float = math.inf
+    """The most that its next report may raise the skew to."""
     device: DeviceHistory | None = None
-    latest: dict[int, tuple[Layout, float, array.array[float]]] = field(default_factory=dict)
-    """The time and values of its last sample of each layout."""
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class ProcessHistory:
-    pulsed: float = 0
+    """Its latest windows, the oldest first."""
+
+    window_end: float = 0
+    """On the host's clock."""
+    windows_seen: int = 0
+    """With those that are no longer kept."""
     waits: array.array[float] = field(default_factory=lambda: array.array("f"))
     """The share of each window in which it was not at its own work."""
     step_seconds: array.array[float] = field(default_factory=lambda: array.array("f"))
-    """What a step took in each of those windows, or 0 where that is not known."""
-    mark: tuple[float, int] | None = None
-    """The time and number of its last step, as of the last window."""
-    even_step_seconds: float = math.inf
-    """The least that a step is known to have taken while it kept up with its peers."""
-    work: dict[str, float] = field(default_factory=dict)
-    """The share of time at each line of its own work, of late."""
+    """What a step took in each window, or 0 where that is not known."""
+    step_count: StepCount | None = None
+    work: Mapping[str, float] = field(default_factory=dict)
+    """The share of time at each line of its own work, as a moving average."""
 
-    def add_window(self, wait: float, pulse: wire.Pulse) -> None:
-        before = self.mark
-        done = pulse.steps_done
-        self.mark = (pulse.advanced, done) if pulse.advanced and done is not None else None
-        seconds, steps = (
-            (self.mark[0] - before[0], self.mark[1] - before[1]) if self.mark and before else (0, 0)
-        )
-        known = steps > 0 and 0 < seconds < 3 * WINDOW and not pulse.share(*SLOW_BY_NATURE)
-        self.waits.append(wait)
-        self.step_seconds.append(seconds / steps if known else 0)
-        del self.waits[:-MAX_WINDOWS], self.step_seconds[:-MAX_WINDOWS]
+    def after(self, pulse: wire.Pulse) -> ProcessHistory:
+        """With the pulse's window added, unless that is too short or mostly repeats the last one."""
+        total = sum(line.seconds for line in pulse.lines)
+        if abs(pulse.time - self.window_end) < 0.7 * WINDOW or total < WINDOW / 2:
+            return self
+        working = {line.location: line.seconds / total for line in pulse.lines if line.activity == "work"}
+        averaged = {
+            line: 0.7 * self.work.get(line, 0) + 0.3 * working.get(line, 0)
+            for line in {**self.work, **working}
+        }
+        # After a gap, its older windows would be compared with its peers' windows of another time.
+        kept = slice(0) if pulse.time - self.window_end > FRESH_SECONDS else slice(1 - MAX_WINDOWS, None)
+        waits, step_seconds = self.waits[kept], self.step_seconds[kept]
+        waits.append(1 - sum(working.values()))
+        count = StepCount.of(pulse)
+        step_seconds.append(0 if pulse.share(*LONG_OPERATIONS) else self._step_seconds_until(count))
+        work = {line: share for line, share in averaged.items() if share > 0.01}
+        return ProcessHistory(pulse.time, self.windows_seen + 1, waits, step_seconds, count, work)
 
-    def forget_windows(self) -> None:
-        del self.waits[:], self.step_seconds[:]
+    def _step_seconds_until(self, count: StepCount | None) -> float:
+        if count and self.step_count and count.time - self.step_count.time < 3 * WINDOW:
+            return count.step_seconds_since(self.step_count) or 0
+        return 0
+
+
+_NEVER_HEARD = HostHistory()
+_NO_WINDOWS = ProcessHistory()
 
 
 class History:
+    """Hosts and processes are given by their numbers."""
+
     def __init__(self) -> None:
-        self.hosts: dict[int, HostHistory] = collections.defaultdict(HostHistory)
-        self.processes: dict[int, ProcessHistory] = collections.defaultdict(ProcessHistory)
-        self.heard_last = 0.0
+        self._hosts: dict[int, HostHistory] = {}
+        self._processes: dict[int, ProcessHistory] = {}
+        self._samples: dict[int, dict[int, Sample]] = {}
+        self.last_heard = 0.0
+        """When a report of any host last arrived."""
+        self.last_interrupted = -math.inf
+        """When the server itself was last late."""
         self.listening_since = 0.0
-        """Since when some host has been heard without a break."""
+        """Since when the server has been on time, and has heard some host without a break."""
 
     def heard(self, host: int, now: float, skew: float, device: wire.Device | None) -> None:
-        if now - self.heard_last > FRESH:
+        """A report has arrived. `skew` is `now` less the time that the host wrote on it."""
+        if now - self.last_heard > FRESH_SECONDS:
             self.listening_since = now
-        own = self.hosts[host]
-        if own.device and device and now - (own.heard or 0) <= FRESH:
-            own.device.update(device, now)
-        else:  # what it did while we could not see is unknown
-            own.device = DeviceHistory(device) if device else None
-        own.heard, own.skew, self.heard_last = now, skew, now
+        self.last_heard = now
+        before = self.host(host)
+        # A report that was held up looks like a clock that has fallen behind. So a greater skew is believed
+        # only when two reports in a row show it, neither of which can have waited for us.
+        believed = min(skew, before.max_next_skew)
+        may_have_waited = now - self.last_interrupted <= FRESH_SECONDS
+        made = now - (skew - believed)
+        self._hosts[host] = HostHistory(
+            heard=made,
+            skew=believed,
+            max_next_skew=believed if may_have_waited else skew,
+            device=self._device_after(before, device, made) if device else None,
+        )
 
-    def pulsed(self, process: int, pulse: wire.Pulse) -> None:
-        own, total = self.processes[process], sum(line.seconds for line in pulse.lines)
-        if abs(pulse.time - own.pulsed) < 0.7 * WINDOW or total < WINDOW / 2:
-            return
-        working = {line.location: line.seconds / total for line in pulse.lines if line.activity == "work"}
-        if pulse.time - own.pulsed > FRESH:  # its older windows are not those of its peers
-            own.forget_windows()
-        own.pulsed = pulse.time
-        own.add_window(1 - sum(working.values()), pulse)
-        smoothed = {
-            line: 0.7 * own.work.get(line, 0) + 0.3 * working.get(line, 0) for line in own.work | working
-        }
-        own.work = {line: share for line, share in smoothed.items() if share > 0.01}
+    def _device_after(self, before: HostHistory, device: wire.Device, time: float) -> DeviceHistory:
+        host_was_away = time - max(before.heard, self.last_interrupted + RETURN_SECONDS) > FRESH_SECONDS
+        if before.device is None or host_was_away:
+            return DeviceHistory(device)
+        return before.device.after(device, time, watched_since=self.last_interrupted)
 
-    def forget_windows(self) -> None:
-        for own in self.processes.values():
-            own.forget_windows()
+    def pulsed(self, process_number: int, pulse: wire.Pulse) -> None:
+        self._processes[process_number] = self.process(process_number).after(pulse)
+
+    def sampled(self, host: int, layout: Layout, time: float, values: Iterable[float]) -> None:
+        self._samples.setdefault(host, {})[layout.number] = Sample(layout, time, array.array("d", values))
+
+    def interrupted(self, now: float) -> None:
+        """The server is late, or has been until now. What it has not heard is then no host's fault."""
+        self.last_interrupted = self.listening_since = now
+
+    def forget(self, *, hosts: Iterable[int] = (), processes: Iterable[int] = ()) -> None:
+        for host in hosts:
+            self._hosts.pop(host, None)
+            self._samples.pop(host, None)
+        for process in processes:
+            self._processes.pop(process, None)
+
+    def host(self, host: int) -> HostHistory:
+        return self._hosts.get(host, _NEVER_HEARD)
+
+    def process(self, process_number: int) -> ProcessHistory:
+        return self._processes.get(process_number, _NO_WINDOWS)
+
+    def skew(self, host: int) -> float:
+        """Add it to the host's times to get the server's."""
+        return self.host(host).skew
+
+    def latest_samples(self, host: int) -> list[Sample]:
+        """The host's last sample of each layout."""
+        return list(self._samples.get(host, {}).values())
+
+    def awaits(self, host: int, now: float) -> bool:
+        """Whether the host has not been heard since the server was late, and still has time to come back."""
+        return now - self.last_interrupted < RETURN_SECONDS and self.host(host).heard < self.last_interrupted

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import array
 import collections
 from typing import Any
 
@@ -59,9 +58,9 @@ class Ingest:
             rows: Rows = [row for sample in batch.samples for row in self._sample(sample)]
             # The oldest first, since an attempt's first step is that of the first process to be heard.
             ordered = sorted(batch.processes, key=lambda update: update.state.started if update.state else 0)
-            self._skew = now - batch.sent
+            run.history.heard(host.number, now, now - batch.sent, batch.device)
+            self._skew = run.history.skew(host.number)
             advanced = [process for update in ordered if (process := self._process(update, rows, batch))]
-            run.history.heard(host.number, now, self._skew, batch.device)
             for report in batch.profiles:
                 captures.note(run, host, report, now)
                 self._noteworthy = True
@@ -105,11 +104,7 @@ class Ingest:
             return []
         if len(layout.series) != len(sample.values):
             raise BadBatch(f"a sample has {len(sample.values)} values for {len(layout.series)} series")
-        run.history.hosts[self._host.number].latest[layout.number] = (
-            layout,
-            sample.time,
-            array.array("d", sample.values),
-        )
+        run.history.sampled(self._host.number, layout, sample.time, sample.values)
         return [samples.row(run.id, self._host.number, layout.number, sample.time, sample.values)]
 
     def _process(self, update: wire.ProcessUpdate, rows: Rows, batch: wire.Batch) -> Process | None:

@@ -19,7 +19,7 @@ RELAYED = ("CalledProcessError", "ChildFailedError", "ProcessRaisedException", "
 ABORTED = 128 + signal.SIGABRT  # how JAX ends a process whose peers did not join its exit
 AT_ONCE = 2.0  # seconds within which a launcher's own error is taken to follow from its child's
 RELAY_SECONDS = 60.0  # a launcher may first give its other children half a minute to stop
-STARTED_TOGETHER = 5.0
+STARTED_TOGETHER = 5.0  # seconds within which a launcher starts all of its ranks
 # How long a container may outlast its last Python process, and still have ended because of it.
 TEARDOWN_SECONDS = 5.0
 SCRIPT_SECONDS = 30.0
@@ -40,8 +40,8 @@ def stepped(process: Process) -> bool:
     return bool(process.pulse and process.pulse.advances)
 
 
-def _standing(process: Process) -> int:
-    """How much it looks like a trainer."""
+def _likeness_to_trainer(process: Process) -> int:
+    """2 if it has taken steps, 1 if it has only imported a framework, and else 0."""
     return 2 if stepped(process) else int(bool(process.state.framework))
 
 
@@ -54,27 +54,27 @@ def _lifetime(process: Process) -> float:
     return _end(process) - process.state.started
 
 
-def _outranks(one: Process, other: Process) -> bool:
-    return (_standing(one), _lifetime(one)) > (_standing(other), _lifetime(other))
+def _more_like_trainer(one: Process, other: Process) -> bool:
+    return (_likeness_to_trainer(one), _lifetime(one)) > (_likeness_to_trainer(other), _lifetime(other))
 
 
-def _deliberate(fault: wire.Fault) -> bool:
+def _is_sys_exit(fault: wire.Fault) -> bool:
     return fault.type == "SystemExit"
 
 
-def _gives(fault: wire.Fault, code: int | None) -> bool:
+def _exits_with(fault: wire.Fault, code: int | None) -> bool:
     """Whether a process that ends so exits with this code."""
     if not code:
         return True
     if fault.signal:
         return code > 128
-    return code == (int(fault.message) if _deliberate(fault) and fault.message.isdecimal() else 1)
+    return code == (int(fault.message) if _is_sys_exit(fault) and fault.message.isdecimal() else 1)
 
 
-def _may_give(fault: wire.Fault, code: int | None) -> bool:
+def _may_exit_with(fault: wire.Fault, code: int | None) -> bool:
     """A launcher turns an exception into a code of its own choice, and JAX may abort on the way out."""
-    wrapped = code is not None and code < 128 and not (fault.signal or _deliberate(fault))
-    return wrapped or code == ABORTED or _gives(fault, code)
+    wrapped = code is not None and code < 128 and not (fault.signal or _is_sys_exit(fault))
+    return wrapped or code == ABORTED or _exits_with(fault, code)
 
 
 def _siblings(one: Process, other: Process) -> bool:
@@ -93,11 +93,15 @@ def relays(launcher: Process, child: Process) -> bool:
         return False
     if own and own.type.rpartition(".")[2] in RELAYED:
         return not stepped(launcher)
-    if stepped(launcher) or _standing(launcher) > _standing(child) or launcher.state.killed:
+    if (
+        stepped(launcher)
+        or _likeness_to_trainer(launcher) > _likeness_to_trainer(child)
+        or launcher.state.killed
+    ):
         return False
-    if own and not _deliberate(own):
-        return delay <= AT_ONCE and not _deliberate(fault)
-    return delay <= AT_ONCE or bool(own and child.state.framework and not _deliberate(fault))
+    if own and not _is_sys_exit(own):
+        return delay <= AT_ONCE and not _is_sys_exit(fault)
+    return delay <= AT_ONCE or bool(own and child.state.framework and not _is_sys_exit(fault))
 
 
 def _goes_on_without(other: Process, process: Process, fault: wire.Fault, ending: Ending | None) -> bool:
@@ -108,46 +112,45 @@ def _goes_on_without(other: Process, process: Process, fault: wire.Fault, ending
     if _end(other) <= fault.time:
         # It had done its work and ended well, and the container's exit agrees.
         finished = not (state.fault or state.killed or state.replacing)
-        return finished and _succeeded(ending) and _outranks(other, process)
-    if (
-        ending
-        and state.started < fault.time
-        and not (state.fault or stepped(other))
-        and (state.killed or not state.ended)
-    ):
-        # What runs in the background dies with the container, so only a long time after the fault tells.
-        outlived = ending.time - fault.time > TEARDOWN_SECONDS and _standing(other) >= _standing(process)
-        return outlived or not _may_give(fault, ending.code)
+        return finished and _succeeded(ending) and _more_like_trainer(other, process)
+    as_like_trainer = _likeness_to_trainer(other) >= _likeness_to_trainer(process)
+    in_background = state.started < fault.time and not (state.fault or stepped(other))
+    if ending and in_background and (state.killed or not state.ended):
+        # It died with the container, which shows nothing, unless that was long after the fault.
+        outlived = ending.time - fault.time > TEARDOWN_SECONDS and as_like_trainer
+        return outlived or not _may_exit_with(fault, ending.code)
     if state.fault or state.killed or (state.started >= fault.time and not state.ended):
         return True
     if state.started < fault.time:
         # A wrapper that imports no framework may merely have been waiting for the process to go.
-        return _succeeded(ending) or _standing(other) >= _standing(process)
+        return _succeeded(ending) or as_like_trainer
     # It came later and ended well: it was either the real work, or something like an upload of the logs.
-    # If the container ended well too, only a very brief one is not taken for the work.
+    # If the container ended well too, it is taken for the work unless it was very brief.
     if _succeeded(ending) and _lifetime(other) > min(_lifetime(process), AT_ONCE):
         return True
-    return _outranks(other, process) or not _gives(fault, ending.code if ending else None)
+    return _more_like_trainer(other, process) or not _exits_with(fault, ending.code if ending else None)
 
 
 def _succeeded(ending: Ending | None) -> bool:
     return ending is not None and ending.code == 0
 
 
-def _ended_it(process: Process, fault: wire.Fault, life: list[Process], ending: Ending) -> bool:
-    """Programs that we do not see, such as native ones, may have run after it."""
+def _ended_container(process: Process, fault: wire.Fault, life: list[Process], ending: Ending) -> bool:
+    """Whether the container ended soon enough after the fault, and with a code that fits it.
+
+    If not, programs that we do not see, such as native ones, may have run after it.
+    """
     gap = ending.time - max(each.state.ended or _end(process) for each in life)
     if _succeeded(ending):
-        if _deliberate(fault) and not (process.state.framework and len(life) == 1):
+        if _is_sys_exit(fault) and not (process.state.framework and len(life) == 1):
             return False
-        return gap <= (
-            FRAMEWORK_SECONDS if process.state.framework and not _deliberate(fault) else TEARDOWN_SECONDS
-        )
-    if process.state.framework and _may_give(fault, ending.code):
+        waits_for_peers = process.state.framework and not _is_sys_exit(fault)
+        return gap <= (FRAMEWORK_SECONDS if waits_for_peers else TEARDOWN_SECONDS)
+    if process.state.framework and _may_exit_with(fault, ending.code):
         return gap <= FRAMEWORK_SECONDS
-    if _gives(fault, ending.code):
+    if _exits_with(fault, ending.code):
         return gap <= SCRIPT_SECONDS
-    return gap <= (TEARDOWN_SECONDS if _may_give(fault, ending.code) else AT_ONCE)
+    return gap <= (TEARDOWN_SECONDS if _may_exit_with(fault, ending.code) else AT_ONCE)
 
 
 def with_suspected_faults(life: list[Process], ending: Ending | None) -> list[Process]:
@@ -166,12 +169,12 @@ def with_suspected_faults(life: list[Process], ending: Ending | None) -> list[Pr
             if _end(each) > _end(process) and not (each.state.killed or _siblings(each, process))
         ]
         explained = all(each.state.fault and relays(each, failed) for each in later if each.state.ended)
-        return failed if explained and _ended_it(failed, fault, life, ending) else process
+        return failed if explained and _ended_container(failed, fault, life, ending) else process
 
     return [judged(process) for process in life]
 
 
-def counts(process: Process, life: list[Process], ending: Ending | None) -> bool:
+def failed_the_job(process: Process, life: list[Process], ending: Ending | None) -> bool:
     """Whether the process has a fault that is a failure of the job. `life` has all processes of its life."""
     if (fault := process.state.fault) is None:
         return False
@@ -180,16 +183,16 @@ def counts(process: Process, life: list[Process], ending: Ending | None) -> bool
     others = [each for each in reversed(life) if each is not process]
     if any(_goes_on_without(other, process, fault, ending) for other in others):
         return False
-    return _ended_it(process, fault, life, ending) if ending else bool(process.state.framework)
+    return _ended_container(process, fault, life, ending) if ending else bool(process.state.framework)
 
 
-def patience(process: Process, life: list[Process]) -> float:
+def seconds_in_doubt(process: Process, life: list[Process]) -> float:
     """For how long a fault that counts may still turn out harmless, while its container runs."""
     if stepped(process) or process.state.fault is None:
         return 0
     company = any(not (each.state.ended or _siblings(each, process)) for each in life if each is not process)
     return (
         NEXT_PROCESS_AFTER_EXIT_SECONDS
-        if company or _deliberate(process.state.fault)
+        if company or _is_sys_exit(process.state.fault)
         else NEXT_PROCESS_SECONDS
     )
