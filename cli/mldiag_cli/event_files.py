@@ -1,43 +1,35 @@
 """Scalars as TensorBoard reads them: Event messages in TFRecord framing.
 
-That is five fields and a checksum, which is not worth a dependency on TensorBoard.
+The framing is a length and two checksums. Only TensorBoard and its like ship a writer for it, and they are
+too large a dependency for that.
 """
 
 from __future__ import annotations
 
-import array
 import struct
 
 import google_crc32c
 
-
-def _varint(value: int) -> bytes:
-    value, encoded = value % 2**64, bytearray()
-    while value >= 0x80:
-        encoded.append(value & 0x7F | 0x80)
-        value >>= 7
-    return bytes([*encoded, value])
+from mldiag_cli.protos.event_pb2 import Event
 
 
-def _field(number: int, data: bytes) -> bytes:
-    return _varint(number << 3 | 2) + _varint(len(data)) + data
-
-
-def _checked(data: bytes) -> bytes:
+def _with_checksum(data: bytes) -> bytes:
     crc = google_crc32c.value(data)
-    return data + struct.pack("<I", ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32)
+    masked = ((crc >> 15 | crc << 17) + 0xA282EAD8) % 2**32
+    return data + struct.pack("<I", masked)
 
 
-def _event(time: float, rest: bytes) -> bytes:
-    event = struct.pack("<Bd", 1 << 3 | 1, time) + rest
-    return _checked(struct.pack("<Q", len(event))) + _checked(event)
+def _record(event: Event) -> bytes:
+    data = event.SerializeToString()
+    return _with_checksum(struct.pack("<Q", len(data))) + _with_checksum(data)
 
 
 def header(time: float) -> bytes:
-    return _event(time, _field(3, b"brain.Event:2"))
+    return _record(Event(wall_time=time, file_version="brain.Event:2"))
 
 
 def scalar(time: float, step: int, tag: str, value: float) -> bytes:
-    (single,) = array.array("f", [value])  # too large a value becomes infinity
-    summary = _field(1, _field(1, tag.encode()) + struct.pack("<Bf", 2 << 3 | 5, single))
-    return _event(time, _varint(2 << 3) + _varint(step) + _field(5, summary))
+    """A value beyond single precision becomes infinity, and a step beyond 64 bits the nearest that fits."""
+    event = Event(wall_time=time, step=max(-(2**63), min(step, 2**63 - 1)))
+    event.summary.scalars.add(tag=tag, value=value)
+    return _record(event)
