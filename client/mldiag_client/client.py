@@ -7,13 +7,15 @@ that is merely kept around holds nothing: no thread, no socket, and not the loca
 
 from __future__ import annotations
 
+import asyncio
 import atexit
 import contextlib
 import functools
+import threading
 from collections.abc import Awaitable, Callable, Iterator
-from typing import Concatenate, NamedTuple, ParamSpec, Self, TypeVar
+from typing import Concatenate, ParamSpec, Self, TypeVar
 
-from anyio.from_thread import BlockingPortal, start_blocking_portal
+from anyio.from_thread import start_blocking_portal
 
 from mldiag_client import captures, downloads
 from mldiag_client.connection import Connection
@@ -25,21 +27,39 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
-class _Link(NamedTuple):
-    """A connection, and the way into the thread that runs it."""
+class _Link:
+    """A connection with the thread that runs it, open for as long as anything uses it."""
 
-    portal: BlockingPortal
-    connection: Connection
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self._lock = threading.RLock()  # the garbage collector can end an iterator while it is held
+        self._users = 0
+        self._opened = contextlib.ExitStack()
 
+    def __enter__(self) -> Self:
+        with self._lock, explaining_cluster_errors():
+            if not self._users:
+                with contextlib.ExitStack() as stack:
+                    self._portal = stack.enter_context(start_blocking_portal(name="mldiag-client"))
+                    connecting = self._portal.wrap_async_context_manager(connect(self._target))
+                    self.connection = stack.enter_context(connecting)
+                    self._opened = stack.pop_all()
+            self._users += 1
+        return self
 
-@contextlib.contextmanager
-def _open_link(target: Target, run: str | None = None) -> Iterator[_Link]:
-    with (
-        explaining_cluster_errors(),
-        start_blocking_portal(name="mldiag-client") as portal,
-        portal.wrap_async_context_manager(connect(target, run)) as connection,
-    ):
-        yield _Link(portal, connection)
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._opened.close()
+
+    def call(self, request: Callable[[], Awaitable[T]]) -> T:
+        future = self._portal.start_task_soon(request)
+        try:
+            with explaining_cluster_errors():
+                return future.result()
+        finally:
+            future.cancel()  # after Ctrl-C it would go on, and keep the thread from ending
 
 
 def _blocking(
@@ -50,8 +70,8 @@ def _blocking(
     @functools.wraps(request)
     def call(client: Client, /, *arguments: P.args, **options: P.kwargs) -> T:
         run = arguments[0] if arguments else options.get("run")
-        with client._link(run if isinstance(run, str) else None) as (portal, connection):
-            return portal.call(functools.partial(request, connection, *arguments, **options))
+        with client._link(run if isinstance(run, str) else None) as link:
+            return link.call(lambda: request(link.connection, *arguments, **options))
 
     return call
 
@@ -71,16 +91,14 @@ class Client:
         local: bool = False,
     ) -> None:
         self._target = Target(namespace, context, kubeconfig, local)
-        self._shared: _Link | None = None
-        self._block = contextlib.ExitStack()
+        self._links: dict[Target, _Link] = {}
 
     def __enter__(self) -> Self:
-        self._shared = self._block.enter_context(_open_link(self._target))
+        self._link().__enter__()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._shared = None
-        self._block.close()
+        self._link().__exit__()
 
     runs = _blocking(Connection.runs)
     run = _blocking(Connection.run)
@@ -98,17 +116,18 @@ class Client:
             # Python would close an unfinished iterator only after it has stopped the other thread.
             atexit.register(stack.close)
             stack.callback(atexit.unregister, stack.close)
-            portal, connection = stack.enter_context(self._link(run))
-            batches = connection.json_points(run, metric)
-            stack.enter_context(portal.wrap_async_context_manager(contextlib.aclosing(batches)))
-            while (batch := portal.call(anext, batches, None)) is not None:
+            link = stack.enter_context(self._link(run))
+            batches, turn = link.connection.json_points(run, metric), asyncio.Lock()
+
+            async def in_turn(step: Callable[[], Awaitable[T]]) -> T:
+                """After Ctrl-C, the read that was cancelled must end before the stream can be closed."""
+                async with turn:
+                    return await step()
+
+            stack.callback(link.call, lambda: in_turn(batches.aclose))
+            while (batch := link.call(lambda: in_turn(lambda: anext(batches, None)))) is not None:
                 yield from map(Point.model_validate, batch)
 
-    @contextlib.contextmanager
-    def _link(self, run: str | None) -> Iterator[_Link]:
-        if self._shared and self._target.for_run(run) == self._target:
-            with explaining_cluster_errors():
-                yield self._shared
-        else:
-            with _open_link(self._target, run) as link:
-                yield link
+    def _link(self, run: str | None = None) -> _Link:
+        target = self._target.for_run(run)
+        return self._links.setdefault(target, _Link(target))

@@ -56,6 +56,13 @@ def test_a_block_shares_one_connection_and_goes_on_after_an_error(home_with_a_ru
     assert not address.exists()
 
 
+def test_an_iterator_outlasts_the_block_that_began_it(home_with_a_run):
+    with Client() as client:
+        first = next(points := client.points("train", "loss"))
+    assert len([first, *points]) == len(LOSSES)
+    assert not (home_with_a_run / "private" / "server.json").exists()
+
+
 def test_a_cluster_that_cannot_be_found_is_named():
     with pytest.raises(MldiagError, match="no kubeconfig with a cluster at /nonexistent/kubeconfig"):
         Client(namespace="default").runs()

@@ -103,7 +103,9 @@ async def points(request: web.Request) -> web.StreamResponse:
             await response.write((separator + json.dumps(some)[1:-1]).encode())
             separator = ","
         whole = not run.deleted
-    except StoreError:
+    except (StoreError, ConnectionError, RuntimeError):
+        # A reader may stop at any point. If it is a script that hosts us and exits, Python ends the
+        # store's threads first, and a read then raises RuntimeError.
         whole = False
     if whole:
         await response.write_eof(b"]")
