@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import logging
+import math
 import os
 import secrets
 import socket
@@ -17,11 +18,11 @@ from mldiag_local.folders import RunFolder, home, run_folders
 from mldiag_schema.environment import SidecarEnvironment
 from mldiag_schema.records import Exit, Host, Placement, Run
 from mldiag_schema.resources import CaptureOptions, RunPhase, Workload
-from mldiag_server import attempts, captures
 from mldiag_server.api.routes import RUN, run_of
 from mldiag_server.app import create_app
-from mldiag_server.hub import Hub
-from mldiag_server.live import LiveRun
+from mldiag_server.runs import sessions
+from mldiag_server.runs.service import RunService
+from mldiag_server.runs.view import RunView
 from mldiag_server.store.database import Database
 from mldiag_server.store.volume import Volume
 from mldiagnostics import spool
@@ -49,7 +50,7 @@ async def keep_hosting() -> None:
 class LocalHost:
     def __init__(self) -> None:
         self._secret = secrets.token_hex(16)
-        self._hub = Hub(
+        self._service = RunService(
             Database(f"sqlite:///{home() / 'mldiag.db'}"), Volume(home() / "profiles", quota=2**62)
         )
         self._url = ""
@@ -57,12 +58,12 @@ class LocalHost:
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
-        app = create_app(self._hub, self)
+        app = create_app(self._service, self, bytes_per_second=math.inf)  # there is one tenant
         app.router.add_post(RUN + "/captures/{session}", self._capture)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
         async with contextlib.AsyncExitStack() as stack:
-            stack.push_async_callback(self._hub.database.close)
-            await self._hub.open()
+            stack.push_async_callback(self._service.close)
+            await self._service.open()
             await runner.setup()
             stack.push_async_callback(runner.cleanup)
             stack.push_async_callback(self._stop_following)
@@ -79,13 +80,16 @@ class LocalHost:
             if folder.name not in self._following and not folder.delivered.exists():
                 current = asyncio.Event()
                 self._following[folder.name] = (asyncio.create_task(self._follow(folder, current)), current)
-        for uid in self._hub.index.keys() - {folder.name for folder in folders}:
-            await self._hub.delete(uid)
+        for uid in {run.uid for run in self._service.records()} - {folder.name for folder in folders}:
+            await self._service.delete(uid)
 
-    async def sidecar(self, token: str) -> tuple[LiveRun, Host]:
+    async def sidecar(self, token: str) -> tuple[RunView, Host]:
         secret, _, name = token.partition("/")
         self._check(secret)
-        return self._hub.live[name], self._hub.live[name].hosts[0]
+        if (record := self._service.record(name)) is None:
+            raise web.HTTPForbidden(text=f"run {name} has been deleted")
+        run = await self._service.load(record)
+        return run, run.hosts[0]
 
     async def reader(self, token: str, namespace: str) -> None:
         """A reader first waits for what is in the spools."""
@@ -125,15 +129,20 @@ class LocalHost:
             facts["created"],
         )
         record = Run(
-            uid=folder.name, namespace=NAMESPACE, name=folder.name, workload=workload, created=created
+            uid=folder.name,
+            namespace=NAMESPACE,
+            name=folder.name,
+            workload=workload,
+            created=created,
+            display_name=workload.name,
+            gcs_path=facts.get("gcs_path"),
         )
-        record.display_name, record.gcs_path = workload.name, facts.get("gcs_path")
-        run, machine = await self._hub.load(record), socket.gethostname()
+        run, machine = await self._service.load(record), socket.gethostname()
         placement = Placement(
             uid=folder.name, pod=machine, node=machine, rank=0, created=created, started=created
         )
-        attempts.observe(run, placement.model_copy(update={"phase": "Running"}))
-        attempts.set_phase(run, RunPhase.RUNNING, created)
+        await self._service.observe(run, placement.replace(phase="Running"))
+        self._service.set_phase(run, RunPhase.RUNNING, created)
         await asyncio.sleep(0 if folder.running else created + START_SECONDS - time.time())
 
         folder.token.write_text(f"{self._secret}/{folder.name}")
@@ -159,38 +168,37 @@ class LocalHost:
                 await asyncio.sleep(0.1)
             current.clear()
             agent.drain(hurry=False)
-        self._conclude(run, folder, placement)
-        await self._hub.tick(run, time.time())
+        await self._conclude(run, folder, placement)
+        await self._service.tick(time.time())
+        await self._service.commit(run)
         folder.delivered.touch()
 
-    @staticmethod
-    def _conclude(run: LiveRun, folder: RunFolder, placement: Placement) -> None:
+    async def _conclude(self, run: RunView, folder: RunFolder, placement: Placement) -> None:
         """Without `mldiag run`, the outcome is what the SDK saw of the program's end."""
         ending = spool.read_json(folder.exit)
         own = run.programs_of(run.hosts[0])
         last_seen = max((process.pulse.time for process in own if process.pulse), default=placement.created)
         if ending:
             failed = ending["code"] != 0
-            placement.exits = [Exit(container="process", code=ending["code"], time=ending["time"])]
+            placement = placement.replace(
+                exits=[Exit(container="process", code=ending["code"], time=ending["time"])]
+            )
         else:  # a tool that the program started may have failed without harm
             program = [process for process in own if not process.state.replacing][:1]
             failed = any(p.state.fault or p.state.killed or p.state.interrupted for p in program)
-        placement.phase = "Failed" if failed else "Succeeded"
-        attempts.observe(run, placement)
+        await self._service.observe(run, placement.replace(phase="Failed" if failed else "Succeeded"))
         phase = RunPhase.FAILED if failed else RunPhase.COMPLETED if ending or own else RunPhase.CANCELLED
-        attempts.set_phase(run, phase, ending.get("time", last_seen))
+        self._service.set_phase(run, phase, ending.get("time", last_seen))
 
     async def _capture(self, request: web.Request) -> web.Response:
         run, options = await run_of(request), CaptureOptions.model_validate(await request.json())
-        while captures.busy(run):
+        while sessions.busy(run):
             await asyncio.sleep(0.2)
         if run.record.phase.final:
             raise web.HTTPConflict(
                 text=f"run {run.record.name} has finished; only a running program can be profiled"
             )
-        session = captures.begin(
-            run, request.match_info["session"], secrets.token_hex(8), options, time.time()
+        session = await self._service.begin_capture(
+            run, request.match_info["session"], secrets.token_hex(8), options
         )
-        await self._hub.save(run)
-        captures.send(run, session)
         return web.Response(text=session.session)

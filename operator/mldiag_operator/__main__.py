@@ -16,7 +16,6 @@ from kubernetes.utils.quantity import parse_quantity
 from mldiag_kube.client import MLRUN, ApiError, Kube
 from mldiag_kube.serving import stop_signal
 from mldiag_operator.access import KubernetesAccess
-from mldiag_operator.auto_capture import AutoCapture
 from mldiag_operator.captures import Captures
 from mldiag_operator.certificates import Certificates
 from mldiag_operator.runs import Runs
@@ -24,8 +23,7 @@ from mldiag_operator.settings import Settings
 from mldiag_operator.watches import Watches
 from mldiag_schema.logs import log_as_json
 from mldiag_server.app import create_app
-from mldiag_server.hub import Hub
-from mldiag_server.live import LiveRun
+from mldiag_server.runs.service import RunService
 from mldiag_server.store.database import Database, StoreError
 from mldiag_server.store.volume import Volume
 
@@ -53,24 +51,20 @@ async def keep_certificates(certificates: Certificates) -> None:
 
 async def operate(settings: Settings) -> None:
     volume = Volume(settings.data / "profiles", int(parse_quantity(settings.profile_quota)))
-    hub = Hub(Database(settings.database_url or f"sqlite:///{settings.data / 'mldiag.db'}"), volume)
+    service = RunService(
+        Database(settings.database_url or f"sqlite:///{settings.data / 'mldiag.db'}"), volume
+    )
     kube = await Kube.connect()
-    runs = Runs(kube, hub, settings)
-    captures = Captures(kube, hub, runs)
+    runs = Runs(kube, service, settings)
+    captures = Captures(kube, service, runs)
     watches = Watches(kube, runs, captures, settings)
     certificates = Certificates(kube, settings)
-    automatic = AutoCapture(hub, captures)
-
-    def changed(run: LiveRun) -> None:
-        runs.changed(run)
-        automatic.consider(run)
-
-    hub.on_change = changed
-    app = create_app(hub, KubernetesAccess(kube, hub, runs, settings), settings.readable_prefixes)
+    service.on_messages = runs.changed
+    app = create_app(service, KubernetesAccess(kube, service, runs, settings), settings.readable_prefixes)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
     try:
         await persist(certificates.ensure)
-        await persist(hub.open)
+        await persist(service.open)
         await persist(lambda: watches.relist(MLRUN))  # before any pod or capture asks for its run
         await runner.setup()
         site = web.TCPSite(
@@ -88,10 +82,9 @@ async def operate(settings: Settings) -> None:
     finally:
         await runs.queue.close()
         await captures.queue.close()
-        await automatic.queue.close()
         if runner.server:
             await runner.cleanup()
-        await hub.database.close()
+        await service.close()
         await kube.close()
 
 

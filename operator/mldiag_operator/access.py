@@ -12,8 +12,8 @@ from mldiag_operator.runs import Runs
 from mldiag_operator.settings import Settings
 from mldiag_schema import names
 from mldiag_schema.records import Host
-from mldiag_server.hub import Hub
-from mldiag_server.live import LiveRun
+from mldiag_server.runs.service import RunService
+from mldiag_server.runs.view import RunView
 
 TOKEN_REVIEW = Kind("authentication.k8s.io/v1", "TokenReview")
 ACCESS_REVIEW = Kind("authorization.k8s.io/v1", "SubjectAccessReview")
@@ -28,11 +28,11 @@ def _digest(_kind: Kind, spec: Object) -> bytes:
 
 
 class KubernetesAccess:
-    def __init__(self, kube: Kube, hub: Hub, runs: Runs, settings: Settings) -> None:
-        self._kube, self._hub, self._runs, self._settings = kube, hub, runs, settings
+    def __init__(self, kube: Kube, service: RunService, runs: Runs, settings: Settings) -> None:
+        self._kube, self._service, self._runs, self._settings = kube, service, runs, settings
         self._reviews = alru_cache(maxsize=10_000, ttl=5, key=_digest)(self._ask)
 
-    async def sidecar(self, token: str) -> tuple[LiveRun, Host]:
+    async def sidecar(self, token: str) -> tuple[RunView, Host]:
         """A sidecar is who its token says, never who it claims to be."""
         user = await self._user(token, names.AUDIENCE)
         if user is None:
@@ -41,9 +41,9 @@ class KubernetesAccess:
         namespace = user["username"].removeprefix(ACCOUNT_PREFIX).partition(":")[0]
         if not uid or namespace not in (self._settings.namespaces or [namespace]):
             raise web.HTTPForbidden(text="the token does not belong to a pod that this operator serves")
-        for run in self._hub.live.values():
-            if run.record.namespace == namespace and uid in run.by_uid:
-                return run, run.by_uid[uid]
+        for run in self._service.in_memory():
+            if run.record.namespace == namespace and uid in run.hosts_by_uid:
+                return run, run.hosts_by_uid[uid]
         try:  # the sidecar was quicker than the watch
             pod = await self._kube.get(POD, namespace, name)
             found = (

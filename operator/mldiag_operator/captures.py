@@ -15,17 +15,15 @@ from mldiag_operator.runs import Runs
 from mldiag_schema import names
 from mldiag_schema.records import Run
 from mldiag_schema.resources import (
-    CaptureOptions,
     CapturePhase,
     MLRun,
     ProfileCapture,
     ProfileCaptureStatus,
 )
 from mldiag_schema.times import unix
-from mldiag_server import captures
 from mldiag_server.complaints import complaint
-from mldiag_server.hub import Hub
-from mldiag_server.live import LiveRun
+from mldiag_server.runs import sessions
+from mldiag_server.runs.service import RunService
 
 # How long a capture waits for its run to appear, for a host to run, and for all to connect.
 RUN_SECONDS, HOST_SECONDS, CONNECT_SECONDS = 5, 60, 15
@@ -40,11 +38,11 @@ def _final(body: Object) -> bool:
 
 
 class Captures:
-    def __init__(self, kube: Kube, hub: Hub, runs: Runs) -> None:
+    def __init__(self, kube: Kube, service: RunService, runs: Runs) -> None:
         self.queue = WorkQueue(self._reconcile, pause=0.3)
         self.open: dict[Key, Object] = {}
         """Those that have not ended, in the order in which they were seen."""
-        self._kube, self._hub, self._runs = kube, hub, runs
+        self._kube, self._service, self._runs = kube, service, runs
         self._waiting_since: dict[Key, float] = {}
         self._ended: dict[Key, str] = {}
 
@@ -69,17 +67,13 @@ class Captures:
         trigger = MLRun.model_validate(body).spec.capture
         if trigger is None or key not in self._runs.bodies:
             return
-        stored = self._hub.index.get(body["metadata"]["uid"])
-        if stored and stored[1].last_capture_id == trigger.id:
+        stored = self._service.record(body["metadata"]["uid"])
+        if stored and stored.last_capture_id == trigger.id:
             return
-        run = await self._runs.live(key)
-        await self.request(run, trigger.id, trigger)
-        run.record.last_capture_id = trigger.id
-        run.touch(run.record)
+        run = await self._runs.load(key)
+        await self._kube.ensure(CAPTURE, key[0], manifest(run.record, trigger.id, trigger))
+        self._service.update(run, last_capture_id=trigger.id)
         self._runs.changed(run)
-
-    async def request(self, run: LiveRun, session: str, options: CaptureOptions) -> None:
-        await self._kube.ensure(CAPTURE, run.record.namespace, manifest(run.record, session, options))
 
     async def expire(self, body: Object, retention_days: float) -> None:
         metadata = body["metadata"]
@@ -125,41 +119,42 @@ class Captures:
                 f"Namespace {key[0]} has no run or workload named {spec.run}. `kubectl get mlruns` lists the runs;"
                 f" a workload gets one from the label {names.MANAGED_LABEL}=true.",
             )
-        run = await self._hub.load(record)
+        run = await self._service.load(record)
         session = next((each for each in run.sessions.values() if each.request == uid), None)
         if session is None:
-            if record.phase.final:
+            if run.record.phase.final:
                 advice = "Only a running job can be profiled: start it again, and capture the new run."
-                return say(CapturePhase.FAILED, f"Run {record.name} has finished ({record.phase}). {advice}")
-            if ahead := captures.busy(run) or self._ahead(key, record):
+                return say(
+                    CapturePhase.FAILED, f"Run {record.name} has finished ({run.record.phase}). {advice}"
+                )
+            if ahead := sessions.busy(run) or self._ahead(key, record):
                 self._waiting_since[key] = now
                 return say(CapturePhase.PENDING, f"Waiting for capture {ahead} to finish.")
-            hosts, _ = captures.select(run, spec)
+            hosts, _ = sessions.select(run, spec)
             if not any(host.started and not (host.ended or host.terminating) for host in run.current_hosts()):
                 return wait(
                     HOST_SECONDS,
                     f"No host of {record.name} is running. Capture it once its phase is Running.",
                 )
             if waited < CONNECT_SECONDS and any(
-                h.injected and not h.ended and h.number not in run.links for h in hosts
+                h.injected and not h.ended and h.number not in run.connected for h in hosts
             ):
                 return say(CapturePhase.PENDING, "Waiting for the hosts' sidecars to connect.")
             name = annotations_of(body).get(names.SESSION_ANNOTATION, "")
-            session = captures.begin(
-                run, name if re.fullmatch(names.SESSION_PATTERN, name) else key[1], uid, spec, now
-            )
-            await self._hub.save(run)
-            captures.send(run, session)
-        return captures.summarize(run, session, now).status(record.name)
+            name = name if re.fullmatch(names.SESSION_PATTERN, name) else key[1]
+            session = await self._service.begin_capture(run, name, uid, spec)
+        return sessions.summarize(run, session, now).status(record.name)
 
     def _run_of(self, body: Object) -> Run | None:
         name = (body.get("status") or {}).get("run") or body["spec"]["run"]
-        return self._hub.find(body["metadata"]["namespace"], name)
+        return self._service.find(body["metadata"]["namespace"], name)
 
     def _ahead(self, key: Key, run: Run) -> str | None:
         """The oldest open capture of this run, unless that is this one."""
         rivals = [
-            other for other, body in self.open.items() if other[0] == key[0] and self._run_of(body) is run
+            other
+            for other, body in self.open.items()
+            if other[0] == key[0] and (its := self._run_of(body)) and its.uid == run.uid
         ]
         first = min(rivals, key=lambda other: self.open[other]["metadata"]["creationTimestamp"], default=key)
         return None if first == key else first[1]

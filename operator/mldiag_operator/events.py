@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import logging
+import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from mldiag_kube.client import EVENT, ApiError, Kube, Object
-from mldiag_schema.resources import IncidentSummary, MLRunStatus, RunPhase
+from mldiag_schema.resources import MLRunStatus, RunPhase
 from mldiag_schema.times import timestamp
+from mldiag_server.store.outbox import AttemptBegan, IncidentChanged, Message, PhaseChanged
 
 log = logging.getLogger(__name__)
 
@@ -19,56 +21,52 @@ class Event(NamedTuple):
     warning: bool = False
 
 
-def between(before: MLRunStatus, after: MLRunStatus) -> Iterator[Event]:
-    if after.phase and after.phase != before.phase:
-        yield Event(after.phase, f"The run is {after.phase.lower()}.", after.phase == RunPhase.FAILED)
-    if (after.attempt or 0) > (before.attempt or 0):
-        yield Event("NewAttempt", f"Attempt {after.attempt} has begun.")
+def of_conditions(before: MLRunStatus, after: MLRunStatus) -> Iterator[Event]:
+    """A condition that has turned false. Only the operator knows these, so they are not in the outbox."""
     reasons = {each.reason for each in before.conditions or []}
     kinds = {incident.kind for incident in after.incidents or []}  # these have Events of their own
     for each in after.conditions or []:
         if each.status == "False" and each.reason not in reasons | kinds:
             yield Event(each.reason, each.message, warning=True)
-    for incident in after.incidents or []:
-        earlier = next((each for each in before.incidents or [] if _same(each, incident)), None)
-        yield from _of_incident(earlier, incident)
 
 
-def _same(earlier: IncidentSummary, incident: IncidentSummary) -> bool:
-    """Its kind and start may be refined, but a status that an older operator wrote has nothing else."""
-    if earlier.number is None:
-        return (earlier.kind, earlier.started) == (incident.kind, incident.started)
-    return earlier.number == incident.number
+def of_message(message: Message) -> Event | None:
+    match message:
+        case PhaseChanged(phase=phase):
+            return Event(phase, f"The run is {phase.lower()}.", warning=phase == RunPhase.FAILED)
+        case AttemptBegan():
+            return Event("NewAttempt", f"Attempt {message.attempt} has begun.")
+        case IncidentChanged(change="opened"):
+            return Event(message.kind, message.summary, warning=True)
+        case IncidentChanged(change="repeated"):
+            text = f"This has now happened {message.count} times: {message.summary}"
+            return Event(f"{message.kind}Repeated", text, warning=True)
+        case IncidentChanged(change="resolved"):
+            return Event(f"{message.kind}Resolved", f"This is over: {message.summary}")
+    return None
 
 
-def _of_incident(earlier: IncidentSummary | None, incident: IncidentSummary) -> Iterator[Event]:
-    was_over = bool(earlier and earlier.resolved)
-    repeated = (incident.count or 1) > ((earlier and earlier.count) or 1)
-    reopened = was_over and not (incident.resolved or repeated)
-    if earlier is None or earlier.kind != incident.kind or reopened:
-        yield Event(incident.kind, incident.summary, warning=True)
-    if repeated:
-        message = f"This has now happened {incident.count} times: {incident.summary}"
-        yield Event(f"{incident.kind}Repeated", message, warning=True)
-    if incident.resolved and (repeated or not was_over):
-        yield Event(f"{incident.kind}Resolved", f"This is over: {incident.summary}")
-
-
-async def post(kube: Kube, subject: Object, event: Event) -> None:
-    metadata, now = subject["metadata"], timestamp()
+def manifest(subject: Object, event: Event, nanoseconds: int) -> Object:
+    """The time names it, so the API server refuses the same one a second time."""
+    metadata, when = subject["metadata"], timestamp(nanoseconds / 1e9)
     reference = {key: metadata[key] for key in ("name", "namespace", "uid")}
-    body = {
-        "metadata": {"generateName": f"{metadata['name'][:50].rstrip('-.')}-"},
+    return {
+        "metadata": {"name": f"{metadata['name'][:200].rstrip('-.')}.{nanoseconds:x}"},
         "involvedObject": {"apiVersion": subject["apiVersion"], "kind": subject["kind"], **reference},
         "reason": event.reason,
         "message": event.message[:1024],
         "type": "Warning" if event.warning else "Normal",
         "source": {"component": "mldiagnostics"},
-        "firstTimestamp": now,
-        "lastTimestamp": now,
+        "firstTimestamp": when,
+        "lastTimestamp": when,
         "count": 1,
     }
+
+
+async def post(kube: Kube, subject: Object, event: Event) -> None:
+    """Tries once."""
+    metadata = subject["metadata"]
     try:
-        await kube.create(EVENT, metadata["namespace"], body)
+        await kube.create(EVENT, metadata["namespace"], manifest(subject, event, time.time_ns()))
     except ApiError as error:  # such as in a namespace that is being deleted
         log.info("no Event for %s/%s: %s", metadata["namespace"], metadata["name"], error)

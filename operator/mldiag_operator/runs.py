@@ -12,16 +12,15 @@ from mldiag_kube import kueue, topology
 from mldiag_kube.client import JOBSET, MLRUN, POD, TRAIN_JOB, ApiError, Kube, Object, ignoring, labels_of
 from mldiag_kube.lineage import READABLE, Lineage, Lineages, readable, run_name
 from mldiag_kube.queue import Key, WorkQueue
-from mldiag_operator import events, pods, status
+from mldiag_operator import events, outbox, pods, status
 from mldiag_operator.options import RunOptions
 from mldiag_operator.settings import Settings
 from mldiag_schema import names, workload_options
 from mldiag_schema.records import Host, Run
 from mldiag_schema.resources import MLRun, MLRunStatus, RunPhase, Workload
 from mldiag_schema.times import unix
-from mldiag_server import attempts
-from mldiag_server.hub import Hub
-from mldiag_server.live import LiveRun
+from mldiag_server.runs.service import RunService
+from mldiag_server.runs.view import RunView
 
 REFRESH_SECONDS = 15  # between writes that only move the step, and looks at a quiet run
 SEARCH_SECONDS = 5  # between searches for pods that the webhook missed
@@ -32,7 +31,7 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Memo:
-    """What is remembered of a run between two looks."""
+    """What is remembered of a run from one reconciliation to the next."""
 
     workload: Object | None = None
     """As it was last seen. A JobSet may be deleted the moment that it completes."""
@@ -45,10 +44,10 @@ class Memo:
 
 
 class Runs:
-    def __init__(self, kube: Kube, hub: Hub, settings: Settings) -> None:
+    def __init__(self, kube: Kube, service: RunService, settings: Settings) -> None:
         self.queue = WorkQueue(self._reconcile, pause=1)
         self.bodies: dict[Key, Object] = {}
-        self._kube, self._hub, self._settings = kube, hub, settings
+        self._kube, self._service, self._settings = kube, service, settings
         self._lineages = Lineages(kube)
         self._kueue = kueue.Kueue(kube)
         self._warned: set[str] = set()
@@ -63,12 +62,12 @@ class Runs:
             if known and known["metadata"]["uid"] == metadata["uid"]:
                 del self.bodies[key]
                 self._memos.pop(key, None)
-            await self._hub.delete(metadata["uid"])
+            await self._service.delete(metadata["uid"])
         elif known is None or int(metadata["resourceVersion"]) > int(known["metadata"]["resourceVersion"]):
             self.bodies[key] = body
-            if (
-                not RunPhase((body.get("status") or {}).get("phase", "Pending")).final
-                or metadata["uid"] not in self._hub.index
+            ended = RunPhase((body.get("status") or {}).get("phase", "Pending")).final
+            if not (ended and self._service.record(metadata["uid"])) or self._service.left_unsent(
+                metadata["uid"]
             ):
                 self.queue.add(key)
 
@@ -109,7 +108,7 @@ class Runs:
         jobset = await self._kube.get(JOBSET, metadata["namespace"], metadata["name"])
         return bool(jobset and (await self._lineages.of(jobset, metadata["namespace"])).recorded)
 
-    async def saw_pod(self, pod: Object, deleted: bool) -> tuple[LiveRun, Host] | None:
+    async def saw_pod(self, pod: Object, deleted: bool) -> tuple[RunView, Host] | None:
         """Evidence is stored at once: JobSet deletes a failed pod within seconds."""
         metadata = pod["metadata"]
         key = (metadata["namespace"], labels_of(pod).get(names.RUN_LABEL, ""))
@@ -131,22 +130,24 @@ class Runs:
                 ):
                     return None
                 await self._create(key, lineage)
-        run = await self.live(key)
+        run = await self.load(key)
         if placement.rank is None and topology.role(pod) and topology.RAY_CLUSTER in labels_of(pod):
-            placement.rank = await self._ray_rank(run, pod)
-        host = attempts.observe(run, placement)
+            placement = placement.replace(rank=await self._ray_rank(run, pod))
+        known = run.hosts_by_uid.get(placement.uid)
+        if (host := await self._service.observe(run, placement)) is None:
+            return None
         self._memos[key].options.saw_pod(pod, placement)
         if run.record.workload.uid == metadata["uid"]:
             self._memos[key].workload = pod
-        if run.unsaved:
+        if host is not known:
             self.queue.add(key)
         if placement.exits or placement.disruption:
-            await self._hub.save(run)
+            await self._service.commit(run)
         return run, host
 
-    async def _ray_rank(self, run: LiveRun, pod: Object) -> int | None:
+    async def _ray_rank(self, run: RunView, pod: Object) -> int | None:
         lineage = await self._lineages.of(pod, run.record.namespace)
-        if known := run.by_uid.get(pod["metadata"]["uid"]):
+        if known := run.hosts_by_uid.get(pod["metadata"]["uid"]):
             return known.rank
         taken = {host.rank for host in run.hosts.values() if not (host.ended or host.terminating)}
         return topology.free_ray_rank(pod, topology.layout(lineage.chain, lineage.workload), taken)
@@ -157,25 +158,20 @@ class Runs:
 
     def lost_pods(self, namespace: str, present: set[str], listed_at: float) -> None:
         """A pod that is deleted while the API server is away gives no event."""
-        for run in self._hub.live.values():
-            for host in run.hosts.values() if namespace in ("", run.record.namespace) else ():
-                if (
-                    host.injected
-                    and not host.gone
-                    and host.uid not in present
-                    and host.created < listed_at - 5
-                ):
-                    host.gone = True
-                    run.touch(host)
-                    self.changed(run)
+        for run in self._service.in_memory():
+            if namespace in ("", run.record.namespace):
+                watched = (
+                    each for each in run.hosts.values() if each.injected and each.created < listed_at - 5
+                )
+                self._service.mark_gone(run, (host for host in watched if host.uid not in present))
 
-    def changed(self, run: LiveRun) -> None:
+    def changed(self, run: RunView) -> None:
         self.queue.add((run.record.namespace, run.record.name))
 
-    async def live(self, key: Key) -> LiveRun:
+    async def load(self, key: Key) -> RunView:
         metadata = self.bodies[key]["metadata"]
-        if known := self._hub.index.get(metadata["uid"]):
-            return await self._hub.load(known[1])
+        if known := self._service.record(metadata["uid"]):
+            return await self._service.load(known)
         resource = MLRun.model_validate(self.bodies[key])
         before = resource.status or MLRunStatus()
         record = Run(
@@ -187,8 +183,8 @@ class Runs:
             display_name=resource.spec.workload.name,
         )
         if before.phase and before.phase.final:  # the store was lost; the outcome need not be
-            record.phase, record.finished = before.phase, time.time()
-        return await self._hub.load(record)
+            record = record.replace(phase=before.phase, finished=time.time())
+        return await self._service.load(record)
 
     async def _create(self, key: Key, lineage: Lineage) -> None:
         workload = lineage.workload
@@ -208,11 +204,15 @@ class Runs:
     async def _reconcile(self, key: Key) -> float | None:
         if key not in self.bodies:
             return None
-        run, memo = await self.live(key), self._memos[key]
+        run, memo = await self.load(key), self._memos[key]
         if not run.record.phase.final:
             await self._follow_workload(run, memo)
-        await self._hub.save(run)
+        await self._service.commit(run)
+        messages = self._service.unsent(run)  # taken first, so that the status is as new as they are
         await self._write_status(key, run, memo)
+        for message_id, message in messages.items():
+            await outbox.send(self._kube, run.record, message_id, message)
+            self._service.sent(run, [message_id])
         lingering = any(host.deadline and not host.gone for host in run.hosts.values())
         if run.record.phase.final:
             return REFRESH_SECONDS if lingering else None
@@ -220,13 +220,13 @@ class Runs:
         soon = lingering or unsettled or run.record.phase == RunPhase.PENDING
         return SEARCH_SECONDS if soon else REFRESH_SECONDS
 
-    async def _follow_workload(self, run: LiveRun, memo: Memo) -> None:
-        record, reference = run.record, run.record.workload
+    async def _follow_workload(self, run: RunView, memo: Memo) -> None:
+        namespace, reference = run.record.namespace, run.record.workload
         known = READABLE.get(reference.kind)
         api_version = reference.api_version or (known.api_version if known else "")
         exists = True
         if kind := readable({"kind": reference.kind, "apiVersion": api_version}):
-            body = await self._kube.get(kind, record.namespace, reference.name)
+            body = await self._kube.get(kind, namespace, reference.name)
             exists = body is not None and body["metadata"]["uid"] == reference.uid
             if body and exists:
                 memo.workload = body
@@ -238,29 +238,23 @@ class Runs:
         if exists and (ending or time.monotonic() - memo.searched >= SEARCH_SECONDS):
             memo.searched = time.monotonic()
             await self._find_missed_pods(run)
-        self._set_options(run, await memo.options.read(self._lineages, record.namespace, memo.workload))
-        hosts = run.current_hosts()
+        self._set_options(run, await memo.options.read(self._lineages, namespace, memo.workload))
+        record, hosts = run.record, run.current_hosts()
         phase = status.phase(memo.workload, exists, hosts)
         since = status.since(phase, memo.workload, hosts, time.time())
         if phase.final and since < record.created:  # it all happened while the operator was down
             born = unix(memo.workload["metadata"]["creationTimestamp"]) if memo.workload else since
-            record.created = min([born, since, *(each.started for each in record.attempts)])
+            self._service.update(run, created=min([born, since, *(each.started for each in record.attempts)]))
         if phase != record.phase:
             memo.settled = time.monotonic() + SETTLE_SECONDS
-        if (
-            phase.final
-            and memo.workload
-            and (restarts := (memo.workload.get("status") or {}).get("restarts"))
-        ):
-            attempts.count_restarts(run, restarts, since)
-        attempts.set_phase(run, phase, since)
+        restarts = ((memo.workload or {}).get("status") or {}).get("restarts") if phase.final else 0
+        self._service.set_phase(run, phase, since, restarts or 0)
         await self._ask_kueue(run, memo)
-        warnings = [*([memo.hold.message] if memo.hold else []), *memo.options.complaints]
-        if warnings != record.warnings:
-            record.warnings = warnings
-            run.touch(record)
+        self._service.update(
+            run, warnings=[*([memo.hold.message] if memo.hold else []), *memo.options.complaints]
+        )
 
-    async def _ask_kueue(self, run: LiveRun, memo: Memo) -> None:
+    async def _ask_kueue(self, run: RunView, memo: Memo) -> None:
         """It holds some kinds by suspending them, and others by keeping their pods from being scheduled."""
         record, workload = run.record, memo.workload or {}
         gated = record.phase == RunPhase.PENDING and kueue.QUEUE_LABEL in labels_of(workload)
@@ -270,7 +264,7 @@ class Runs:
         except ApiError as error:  # the rest of the status does not depend on it
             log.warning("cannot ask Kueue about %s/%s: %s", record.namespace, record.name, error)
 
-    async def _find_missed_pods(self, run: LiveRun) -> None:
+    async def _find_missed_pods(self, run: RunView) -> None:
         """Pods that were made while the webhook was down have no label of ours, so no watch shows them."""
         record = run.record
         if (selector := topology.pod_selector(record.workload.kind, record.workload.name)) is None:
@@ -281,13 +275,10 @@ class Runs:
             found.add(pod["metadata"]["uid"])
             lineage = await self._lineages.of(pod, record.namespace)
             if lineage.workload["metadata"]["uid"] == record.workload.uid and lineage.managed:
-                attempts.observe(run, pods.placement(pod))
-        for host in run.hosts.values():
-            if not (host.injected or host.gone or host.uid in found):
-                host.gone = True
-                run.touch(host)
+                await self._service.observe(run, pods.placement(pod))
+        self._service.mark_gone(run, (h for h in run.hosts.values() if not (h.injected or h.uid in found)))
 
-    def _set_options(self, run: LiveRun, options: dict[str, str]) -> None:
+    def _set_options(self, run: RunView, options: dict[str, str]) -> None:
         record = run.record
         default = self._settings.gcs_path and self._settings.gcs_path.replace("{namespace}", record.namespace)
         # What the program itself has said comes first.
@@ -297,16 +288,14 @@ class Runs:
             or (default or "").rstrip("/")
             or None
         )
-        if (options, path) != (record.options, record.gcs_path):
-            record.options, record.gcs_path = options, path
-            run.touch(record)
+        self._service.update(run, options=options, gcs_path=path)
 
-    async def _write_status(self, key: Key, run: LiveRun, memo: Memo) -> None:
+    async def _write_status(self, key: Key, run: RunView, memo: Memo) -> None:
         if (body := self.bodies.get(key)) is None:
             return
         before = MLRunStatus.model_validate(body.get("status") or {})
         troubles = status.troubles(memo.hold, memo.options.complaints)
-        after = status.run_status(run, before, time.time(), self._hub.listening_since, troubles)
+        after = status.run_status(run, before, time.time(), self._service.started, troubles)
         after.server = self._settings.service
         after.last_capture_id = run.record.last_capture_id
         only_step = before.step is not None and after == before.model_copy(update={"step": after.step})
@@ -319,20 +308,20 @@ class Runs:
                 await self._kube.set_status(MLRUN, body["metadata"], after.manifest()), deleted=False
             )
             memo.written = time.monotonic()
-            for event in events.between(before, after):
+            for event in events.of_conditions(before, after):
                 await events.post(self._kube, body, event)
 
     async def expire(self) -> None:
         """Deleting the MLRun deletes its data and its captures, but nothing in a bucket."""
         limit = time.time() - self._settings.retention_days * 86400
         described = {body["metadata"]["uid"] for body in self.bodies.values()}
-        for _, record in list(self._hub.index.values()):
+        for record in self._service.records():
             if record.uid not in described and not record.phase.final:
                 # Its MLRun went while we were away. The data stays: this may be a restored database.
-                attempts.set_phase(await self._hub.load(record), RunPhase.CANCELLED, time.time())
+                self._service.set_phase(await self._service.load(record), RunPhase.CANCELLED, time.time())
             if self._settings.retention_days and record.finished and record.finished < limit:
                 with ignoring(409):
                     await self._kube.delete(
                         MLRUN, record.namespace, record.name, preconditions={"uid": record.uid}
                     )
-                await self._hub.delete(record.uid)
+                await self._service.delete(record.uid)

@@ -11,7 +11,7 @@ from mldiag_schema import names
 from mldiag_schema.records import Host
 from mldiag_schema.resources import Condition, IncidentSummary, MLRunStatus, RunHosts, RunPhase
 from mldiag_schema.times import timestamp, unix
-from mldiag_server.live import LiveRun
+from mldiag_server.runs.view import RunView
 
 MAX_INCIDENTS = 5
 CONNECT_SECONDS = 30  # that a sidecar may take after its pod, or the operator, has started
@@ -109,8 +109,11 @@ def phase(workload: Object | None, exists: bool, hosts: list[Host]) -> RunPhase:
 
 
 def _named(hosts: list[Host]) -> str:
-    pods = sorted(host.pod for host in hosts)
-    return ", ".join(pods[:3]) + (f" and {len(pods) - 3} more" if len(pods) > 3 else "")
+    return _listed([host.pod for host in hosts])
+
+
+def _listed(pods: list[str]) -> str:
+    return ", ".join(sorted(pods)[:3]) + (f" and {len(pods) - 3} more" if len(pods) > 3 else "")
 
 
 def injected(hosts: list[Host]) -> Condition:
@@ -134,7 +137,7 @@ def injected(hosts: list[Host]) -> Condition:
     return Condition(type="Injected", status="True", reason="Injected", message="Every pod has the sidecar.")
 
 
-def reporting(run: LiveRun, hosts: list[Host], now: float, listening_since: float) -> Condition:
+def reporting(run: RunView, hosts: list[Host], now: float, listening_since: float) -> Condition:
     def holds(status: str, reason: str, message: str) -> Condition:
         return Condition.model_validate(
             {"type": "Reporting", "status": status, "reason": reason, "message": message}
@@ -143,14 +146,14 @@ def reporting(run: LiveRun, hosts: list[Host], now: float, listening_since: floa
     running = [
         host for host in hosts if host.injected and host.started and not (host.ended or host.terminating)
     ]
-    absent = [host for host in running if host.number not in run.links and not host.drained]
+    absent = [host for host in running if host.number not in run.connected and not host.drained]
     if overdue := [
         host for host in absent if now > max(host.started or 0, listening_since) + CONNECT_SECONDS
     ]:
         advice = f"`mldiag doctor {overdue[0].pod}` says why."
         return holds("False", "NotConnected", f"The sidecar of {_named(overdue)} is not connected. {advice}")
     if incomplete := run.incomplete():
-        pods = _named([host for host in run.hosts.values() if host.pod in set(incomplete[:100])])
+        pods = _listed(incomplete)
         return holds(
             "False", "Incomplete", f"The data is incomplete: {pods} ended before all of it was delivered."
         )
@@ -166,7 +169,7 @@ def reporting(run: LiveRun, hosts: list[Host], now: float, listening_since: floa
     return holds("Unknown", "Waiting", "No sidecar has reported yet.")
 
 
-def healthy(run: LiveRun, now: float) -> Condition:
+def healthy(run: RunView, now: float) -> Condition:
     for incident in run.open_incidents()[:1]:
         message = f"{incident.summary} See `mldiag why {run.record.name}`."
         return Condition(type="Healthy", status="False", reason=incident.kind, message=message)
@@ -193,7 +196,7 @@ def troubles(hold: Hold | None, complaints: list[str]) -> list[Condition]:
     return found
 
 
-def _latest_incidents(run: LiveRun) -> list[IncidentSummary]:
+def _latest_incidents(run: RunView) -> list[IncidentSummary]:
     return [
         IncidentSummary.model_validate(
             incident.model_dump(include=set(IncidentSummary.model_fields))
@@ -207,7 +210,7 @@ def _latest_incidents(run: LiveRun) -> list[IncidentSummary]:
 
 
 def run_status(
-    run: LiveRun, before: MLRunStatus, now: float, listening_since: float, more: Sequence[Condition] = ()
+    run: RunView, before: MLRunStatus, now: float, listening_since: float, more: Sequence[Condition] = ()
 ) -> MLRunStatus:
     record, hosts = run.record, run.current_hosts()
     conditions = [injected(hosts), reporting(run, hosts, now, listening_since), healthy(run, now), *more]
@@ -222,7 +225,9 @@ def run_status(
             "gcs_path": record.gcs_path,
             "attempt": record.attempt,
             "step": record.step,
-            "hosts": RunHosts(total=len(hosts), reporting=sum(host.number in run.links for host in hosts)),
+            "hosts": RunHosts(
+                total=len(hosts), reporting=sum(host.number in run.connected for host in hosts)
+            ),
             "incidents": _latest_incidents(run) or None,
             "conditions": conditions,
         }

@@ -1,11 +1,13 @@
 """What the server keeps about a run, and serves as JSON.
 
-These are stored as documents, so fields may only be added, with defaults.
+These are stored as documents, so fields may only be added, with defaults. They are immutable, so that
+whoever holds one has a consistent picture, and only the run's owner can put another in its place.
 """
 
 from __future__ import annotations
 
-from typing import Any, Literal
+import collections
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -23,7 +25,10 @@ from mldiag_schema.times import Time
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(ser_json_inf_nan="strings", use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings", use_attribute_docstrings=True)
+
+    def replace(self, **fields: Any) -> Self:
+        return self.model_copy(update=fields)
 
 
 class Attempt(Record):
@@ -83,6 +88,39 @@ class Declared(Record):
 
 class MetricNames(Record):
     recorded: set[str] = Field(default_factory=set)
+
+
+class Stretch(Record):
+    """A time of training. An attempt has several if all that took steps died and began again within it."""
+
+    start: float
+    end: float
+    first_step: int | None
+    last_step: int | None
+
+
+class AttemptTimes(Record):
+    """What goodput needs to know of an attempt's hosts and processes."""
+
+    running: float | None
+    """When its first host began to run."""
+    any_started: bool
+    """One of the hosts that belong to it now has run."""
+    blind: bool
+    """Nobody saw its pods end, so what they did after their last report is not known."""
+    stretches: list[Stretch]
+
+
+class Archive(Record):
+    """What is kept with a run of the hosts and processes that have left memory."""
+
+    next_host: int = 0
+    next_process: int = 0
+    """Numbers are never given twice, since stored points refer to them."""
+    dropped: dict[str, int] = Field(default_factory=dict)
+    incomplete: list[str] = Field(default_factory=list)
+    attempts: dict[int, AttemptTimes] = Field(default_factory=dict)
+    """The earlier attempts to which no more evidence will be added."""
 
 
 class Layout(Record):
@@ -149,6 +187,17 @@ class Placement(Record):
         return not self.trainers or container in self.trainers
 
 
+class Folded(Record):
+    """What is kept with a host of its processes that have ended and left memory."""
+
+    count: int = 0
+    cut_off: bool = False
+    warnings: list[str] = Field(default_factory=list)
+
+
+_NONE_FOLDED = Folded()
+
+
 class Host(Placement):
     number: int
     attempt: int
@@ -158,6 +207,12 @@ class Host(Placement):
     drained: bool = False
     """Its sidecar delivered everything before it stopped."""
     unavailable: dict[str, str] = Field(default_factory=dict)
+    folded: Folded = Field(default_factory=lambda: _NONE_FOLDED)
+
+    @property
+    def undelivered(self) -> bool:
+        """It ran and has ended, and its sidecar has not said that everything is delivered."""
+        return bool(self.injected and self.started and self.ended and not self.drained)
 
 
 class Process(Record):
@@ -170,6 +225,14 @@ class Process(Record):
     offset: int = 0
     lost: dict[str, int] = Field(default_factory=dict)
     """Records lost after they reached the spool, by cause."""
+
+    @property
+    def cut_off(self) -> bool:
+        """A signal ended it while it was storing points, so those in its queue are lost."""
+        return self.state.killed and self.state.stores_points
+
+    def dropped(self) -> collections.Counter[str]:
+        return collections.Counter(self.state.dropped) + collections.Counter(self.lost)
 
 
 class HostProfile(Record):
@@ -228,6 +291,8 @@ class HostDetail(Host):
     """The SDK has opened a profiler port there."""
     sdk: bool = False
     """A process there has run our SDK."""
+    cut_off: bool = False
+    """A signal ended a process there that was storing points."""
     ranks: list[int]
 
 
@@ -294,14 +359,15 @@ class Incident(Finding):
     occurrences: list[Occurrence] = Field(default_factory=list)
     """Each time that a failure happened, in order. Other kinds of incident have none."""
 
-    @model_validator(mode="after")
-    def _list_the_only_occurrence(self) -> Incident:
+    @model_validator(mode="before")
+    @classmethod
+    def _list_the_only_occurrence(cls, data: Any) -> Any:
         """A failure that was stored without the list happened once."""
-        if self.kind in FAILURES and not self.occurrences:
-            self.occurrences = [
-                Occurrence(attempt=self.attempt, started=self.started, resolved=self.resolved)
-            ]
-        return self
+        if isinstance(data, dict) and data.get("kind") in FAILURES and not data.get("occurrences"):
+            return data | {
+                "occurrences": [{key: data.get(key) for key in ("attempt", "started", "resolved")}]
+            }
+        return data
 
 
 class Goodput(Record):

@@ -8,14 +8,14 @@ from aiohttp import web
 
 from mldiag_schema import names
 from mldiag_schema.records import Host
-from mldiag_server.hub import Hub
-from mldiag_server.live import LiveRun
+from mldiag_server.runs.service import RunService
+from mldiag_server.runs.view import RunView
 
 
 class Access(Protocol):
     """Each method refuses by raising an HTTP error."""
 
-    async def sidecar(self, token: str) -> tuple[LiveRun, Host]:
+    async def sidecar(self, token: str) -> tuple[RunView, Host]:
         """The run and host that this token belongs to."""
 
     async def reader(self, token: str, namespace: str) -> None:
@@ -25,7 +25,7 @@ class Access(Protocol):
         """Returns if this token may read the metrics of all runs."""
 
 
-HUB = web.AppKey("hub", Hub)
+SERVICE = web.AppKey("service", RunService)
 ACCESS = web.AppKey("access", Access)
 
 

@@ -12,13 +12,13 @@ from aiohttp.typedefs import Handler
 from pydantic import ValidationError
 
 from mldiag_schema import wire
-from mldiag_server.access import ACCESS, HUB, Access
+from mldiag_server.access import ACCESS, SERVICE, Access
 from mldiag_server.api import bucket, prometheus
 from mldiag_server.api.charts import routes as charts
 from mldiag_server.api.routes import routes
 from mldiag_server.complaints import complaint
-from mldiag_server.hub import Hub
 from mldiag_server.ingest import uplink, uploads
+from mldiag_server.runs.service import RunService
 from mldiag_server.store.database import StoreError
 
 
@@ -49,28 +49,27 @@ async def _healthy(_request: web.Request) -> web.Response:
 
 
 async def _background(app: web.Application) -> AsyncIterator[None]:
-    hub = app[HUB]
-    work = asyncio.gather(hub.keep_time(), hub.keep_thinning())
+    service = app[SERVICE]
+    work = asyncio.gather(service.keep_time(), service.keep_thinning())
     yield
     work.cancel()
     with contextlib.suppress(asyncio.CancelledError):
         await work
-    for run in list(hub.live.values()):
-        with contextlib.suppress(StoreError):
-            await hub.save(run)
 
 
 async def _hang_up(app: web.Application) -> None:
-    for run in app[HUB].live.values():
-        for link in run.links.values():
-            link.close()
+    app[SERVICE].hang_up()
 
 
 def create_app(
-    hub: Hub, access: Access, readable_prefixes: Mapping[str, Sequence[str]] | None = None
+    service: RunService,
+    access: Access,
+    readable_prefixes: Mapping[str, Sequence[str]] | None = None,
+    bytes_per_second: float = uplink.BYTES_PER_SECOND,
 ) -> web.Application:
+    """`bytes_per_second` is what one sidecar may send."""
     app = web.Application(middlewares=[_bad_requests, _store_errors])
-    app[HUB], app[ACCESS] = hub, access
+    app[SERVICE], app[ACCESS], app[uplink.RATE] = service, access, bytes_per_second
     app[bucket.PREFIXES] = readable_prefixes or {}
     app.add_routes(routes)
     app.add_routes(charts.routes)

@@ -24,9 +24,9 @@ from tests.support.seeded import Seeded
 def test_a_job_that_is_allowed_to_stand_still_is_not_called_healthy(tmp_path, capsys, idle, said):
     with Seeded(tmp_path) as server:
         run, now = server.add_run("job"), time.time()
-        run.record.attempts[0].last_progress = now - idle
+        run.put_attempt(run.record.attempts[0].replace(last_progress=now - idle))
         line = wire.Line(location="a.py:1 in evaluate", activity="evaluate")
-        run.processes[0]["main"].pulse = wire.Pulse(time=now, current=line, advances=5)
+        run.update(run.processes[0]["main"], pulse=wire.Pulse(time=now, current=line, advances=5))
         run.history.heard(0, now, 0, None)
         server.call(why(server, Format.TABLE, "job"))
     assert said in capsys.readouterr().out

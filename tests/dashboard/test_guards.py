@@ -98,7 +98,7 @@ def test_no_route_serves_another_namespace(server):
     assert [run["name"] for run in server.http.get(server.url + "api/runs?namespace=other").json()] == [
         "ours"
     ]
-    theirs = server.hub.volume.folder(server.hub.find("other", "theirs"), "secret")
+    theirs = server.service.volume.folder(server.service.find("other", "theirs"), "secret")
     for path in [
         "api/runs/theirs",
         "api/runs/..%2F..%2Fother%2Fruns%2Ftheirs",
@@ -117,7 +117,7 @@ def test_no_route_serves_another_namespace(server):
 
 def test_a_location_from_a_sidecar_opens_neither_a_foreign_prefix_nor_the_users_disk(server, tmp_path):
     (tmp_path / "host.xplane.pb").write_bytes(b"private")
-    run = server.hub.live["team-ours"]
+    run = server.call(server.service.load(server.service.record("team-ours")))
     server.add_session(run, "bucket", {"host": b"private"}, location="gs://bucket/other/run")
     server.add_session(run, "weights", {"host": b"private"}, location="gs://bucket/team/checkpoints")
     server.add_session(run, "disk", {"host": b"private"}, location=str(tmp_path))
@@ -127,7 +127,7 @@ def test_a_location_from_a_sidecar_opens_neither_a_foreign_prefix_nor_the_users_
 
 
 def test_xprof_gets_only_the_files_of_its_own_format(server):
-    run = server.hub.live["team-ours"]
+    run = server.call(server.service.load(server.service.record("team-ours")))
     server.add_session(run, "other-format", {"host": b"{}"}, suffix=".trace.json")
     assert "has no .xplane.pb files" in server.http.post(server.url + "api/runs/ours/xprof/other-format").text
 

@@ -13,7 +13,7 @@ def test_a_crash_shows_its_whole_exception_and_how_often_it_happened(tmp_path, p
         run = server.add_run("job")
         start = run.record.created
         server.add_attempt(run, 1, start + 100)
-        run.record.attempts[0].unseen = True
+        run.put_attempt(run.record.attempts[0].replace(unseen=True))
         raised = records.Raised(type="ValueError", message=MESSAGE, traceback="Traceback:\n  File <a>")
         twice = [records.Occurrence(attempt=number, started=start + 50 + 100 * number) for number in (0, 1)]
         facts = {"summary": "It failed.", "advice": "", "exception": raised, "count": 2, "occurrences": twice}

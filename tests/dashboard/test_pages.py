@@ -86,7 +86,8 @@ def test_users_text_stays_text_in_every_view(server, page):
     run = server.add_run("markup", display_name=MARKUP, run_group=MARKUP, configs={MARKUP: MARKUP})
     server.add_points(run, MARKUP, [(time.time(), 0, 1)], labels='{"k": "<img src=x>"}')
     server.add_session(run, "kept", {"host": b"x"}, location=f"/{MARKUP}")
-    run.processes[0]["main"].pulse = wire.Pulse(time=1, stack=[MARKUP], current=wire.Line(location=MARKUP))
+    pulse = wire.Pulse(time=1, stack=[MARKUP], current=wire.Line(location=MARKUP))
+    run.update(run.processes[0]["main"], pulse=pulse)
     culprit = records.Culprit(pod=MARKUP, node=MARKUP, rank=None, location=MARKUP, stack=[MARKUP])
     words = {"summary": MARKUP, "advice": f"`{MARKUP}`", "evidence": [MARKUP], "culprits": [culprit]}
     run.hold(records.Incident(number=0, attempt=0, kind="Crash", started=1, detected=1, **words))

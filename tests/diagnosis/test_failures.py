@@ -2,12 +2,12 @@
 
 import pytest
 
-from mldiag_operator import auto_capture
 from mldiag_schema import wire
 from mldiag_schema.resources import RunPhase
-from mldiag_server import attempts
 from mldiag_server.api import hosts
 from mldiag_server.diagnosis import goodput
+from mldiag_server.runs import attempts
+from mldiag_server.store.outbox import CaptureWanted
 from tests.support.simulation import STUCK, WAIT, blamed, training
 
 ECHO = "UNKNOWN: Gloo all-reduce failed: Connection reset by peer"
@@ -183,12 +183,13 @@ async def test_automatic_captures_are_off_by_default_and_rate_limited():
     job = await training()
     job.stop({1: (STUCK, "work")})
     hang, _ = await job.until_incident()
-    assert auto_capture.due(job.run) is None
-    job.run.record.options["auto-capture"] = "true"
-    assert auto_capture.due(job.run) is hang
-    hang.capture = "taken"
+    assert hang.capture is None
+    job.run.update(job.run.record, options={"auto-capture": "true"})
+    await job.pass_time(1)
     job.resume()
     await job.pass_time(60)
     job.stop({2: (STUCK, "work")})
-    await job.until_incident()
-    assert auto_capture.due(job.run) is None
+    second, _ = await job.until_incident()
+    assert (hang.capture, second.capture) == ("auto-hang-0", None)
+    wanted = [each for each in job.messages if isinstance(each, CaptureWanted)]
+    assert wanted == [CaptureWanted(session="auto-hang-0", pods=["pod-1", "pod-0"])]

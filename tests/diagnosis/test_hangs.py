@@ -4,7 +4,7 @@ import pytest
 
 from mldiag_schema import wire
 from mldiag_schema.resources import CaptureOptions
-from mldiag_server import captures
+from mldiag_server.runs import captures, sessions
 from tests.support.simulation import LOAD, STUCK, WAIT, Job, blamed, training
 
 WORK = (STUCK, "work")
@@ -81,7 +81,8 @@ async def test_a_host_that_never_arrives_at_start_up(started):
     job = Job()
     job.stop()
     job.hosts[2].sdk = False
-    job.hosts[2].record.started = job.hosts[2].reachable = job.now if started else None
+    job.hosts[2].reachable = started
+    job.run.update(job.hosts[2].record, started=job.now if started else None)
     hang, seconds = await job.until_incident()
     assert ([culprit.pod for culprit in hang.culprits], 60 <= seconds <= 70) == (["pod-2"], True)
     job.hosts[2].sdk = job.hosts[2].reachable = True
@@ -137,16 +138,18 @@ async def test_an_on_demand_export_of_minutes_has_a_visible_phase_and_a_deadline
     job = await training(hosts=2)
     session = captures.begin(job.run, "long", "request", CaptureOptions(), job.now)
     for host in job.hosts:
-        captures.note(job.run, host.record, wire.ProfileReport(session="long", state="Capturing"), job.now)
+        captures.take_report(
+            job.run, host.record, wire.ProfileReport(session="long", state="Capturing"), job.now
+        )
     job.stop({0: WORK})
     await job.pass_time(300)
     assert not job.incidents
     assert (
-        captures.summarize(job.run, session, job.now).message
+        sessions.summarize(job.run, session, job.now).message
         == "The profiler is exporting; it has 10 minutes."
     )
-    captures.expire(job.run, job.now + 3600, listening_since=0)
-    assert captures.summarize(job.run, session, job.now).phase == "Failed"
+    captures.expire(job.run, job.now + 3600)
+    assert sessions.summarize(job.run, session, job.now).phase == "Failed"
 
 
 async def test_the_threshold_follows_the_runs_own_gaps():

@@ -4,8 +4,8 @@ import pytest
 
 from mldiag_schema.records import Exit, Incident
 from mldiag_schema.resources import RunPhase
-from mldiag_server import attempts
 from mldiag_server.diagnosis import goodput
+from mldiag_server.runs import attempts
 from tests.support.simulation import START, STUCK, blamed, training
 
 ECHO = "UNKNOWN: Gloo all-reduce failed: Connection reset by peer"

@@ -7,7 +7,7 @@ import pytest
 from mldiag_schema import wire
 from mldiag_schema.records import Exit
 from mldiag_schema.resources import RunPhase
-from mldiag_server import attempts
+from mldiag_server.runs import attempts, batches
 from tests.support.simulation import START, Job
 
 
@@ -51,7 +51,7 @@ async def container(programs, code, seconds=None):
     while job.now < START + (seconds or max(program.end for program in programs)):
         await job.pass_time(1)
         updates = [program.update(job.now) for program in programs if START + program.start <= job.now]
-        await host.ingest.apply(wire.Batch(sent=job.now, processes=updates), job.now)
+        batches.apply(job.run, host.pod, wire.Batch(sent=job.now, processes=updates), job.now)
     job.observe(
         host,
         phase="Failed" if code else "Succeeded",

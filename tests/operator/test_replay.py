@@ -5,12 +5,12 @@ import time
 
 import pytest
 
-from mldiag_kube.client import MLRUN, ApiError, labels_of
+from mldiag_kube.client import EVENT, MLRUN, ApiError, labels_of
 from mldiag_kube.lineage import run_name
 from mldiag_operator.runs import Runs
 from mldiag_operator.settings import Settings
 from mldiag_schema import names
-from mldiag_server.hub import Hub
+from mldiag_server.runs.service import RunService
 from mldiag_server.store.database import Database
 from mldiag_server.store.volume import Volume
 
@@ -19,7 +19,7 @@ class Playback:
     """An API server that has what the stream has shown so far, and one MLRun."""
 
     def __init__(self):
-        self.objects, self.run, self.phases = {}, None, []
+        self.objects, self.run, self.phases, self.events = {}, None, [], {}
 
     async def get(self, kind, _namespace, name):
         return self.objects.get((kind.name, name))
@@ -29,7 +29,10 @@ class Playback:
             if name == kind.name and names.RUN_LABEL not in labels_of(body):
                 yield body
 
-    async def ensure(self, _kind, namespace, body):
+    async def ensure(self, kind, namespace, body):
+        if kind == EVENT:
+            self.events[body["metadata"]["name"]] = body["reason"]
+            return
         assert self.run is None, "a second run"
         given = {
             "namespace": namespace,
@@ -55,7 +58,7 @@ class Playback:
         return self.run
 
     async def create(self, *_):
-        """Events."""
+        """The Events of conditions."""
 
 
 @pytest.mark.parametrize("events_a_look", [1, 1000])
@@ -67,9 +70,13 @@ async def test_one_completed_run_with_two_attempts_and_the_first_failure(
     ]
     workload = events[0]["object"]["metadata"]
     key = (workload["namespace"], run_name(workload["name"], workload["uid"]))
-    kube, hub = Playback(), Hub(Database(f"sqlite:///{tmp_path}/db"), Volume(tmp_path / "profiles", 0))
-    await hub.open()
-    runs = Runs(kube, hub, Settings(namespace="mldiagnostics"))
+    kube, service = (
+        Playback(),
+        RunService(Database(f"sqlite:///{tmp_path}/db"), Volume(tmp_path / "profiles", 0)),
+    )
+    await service.open()
+    runs = Runs(kube, service, Settings(namespace="mldiagnostics"))
+    service.on_messages = runs.changed
     await runs.queue.close()  # the test says when the operator looks
     try:
         for count, event in enumerate(events, 1):
@@ -84,14 +91,17 @@ async def test_one_completed_run_with_two_attempts_and_the_first_failure(
             kube.objects = {name: each for name, each in kube.objects.items() if each}
             if count % events_a_look == 0 or count == len(events):
                 await runs._reconcile(key)
-        run = await runs.live(key)
-        await hub.tick(run, time.time())
+        run = await runs.load(key)
+        await service.tick(time.time())
+        await runs._reconcile(key)
     finally:
-        await hub.database.close()
+        await service.close()
 
     assert (kube.run["status"]["phase"], kube.run["status"]["attempt"]) == ("Completed", 1)
     if events_a_look == 1:
         assert kube.phases == ["Suspended", "Pending", "Running", "Pending", "Running", "Completed"]
+    once = [each for each in kube.events.values() if each not in ("Pending", "Running", "Suspended")]
+    assert sorted(once) == ["Completed", "Crash", "CrashResolved", "NewAttempt"]
     assert sorted(host.attempt for host in run.hosts.values()) == [0] * 5 + [1] * 5
     first = min(
         (each.time, each.code, host.slot) for host in run.hosts.values() for each in host.exits if each.code

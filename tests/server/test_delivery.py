@@ -19,9 +19,10 @@ from gcp_storage_emulator.server import create_server
 
 from mldiag_sandbox.processes import free_ports
 from mldiag_schema import wire
+from mldiag_schema.records import Placement
 from mldiag_schema.resources import CaptureOptions
-from mldiag_server import captures
 from mldiag_server.ingest import uplink
+from mldiag_server.runs import captures
 from tests.support.programs import Program
 from tests.support.rig import Rig, batch, until
 from tests.support.workloads import profiled
@@ -76,8 +77,9 @@ async def test_a_full_spool_volume_costs_only_counted_points(rig, tmp_path, smal
 async def test_what_an_ending_pod_has_no_time_to_deliver_is_counted(rig, tmp_path, monkeypatch):
     monkeypatch.setattr("mldiag_sidecar.agent.GIVE_UP_SHARE", 0)
     program = await finished(Program(tmp_path, "for n in range(50_000): metrics.record('x', n)"))
+    run = await rig.run()
     async with rig.agent(program.directory, tmp_path / "token") as agent:
-        await until(lambda: rig.hub.live and rig.hub.live["run-1"].names.recorded)
+        await until(lambda: run.names.recorded)
         agent.drain()
     values, dropped = await rig.values("x"), (await rig.get())["dropped"]
     assert (len(values) + dropped["not delivered in time"], (await rig.run()).hosts[0].drained) == (
@@ -102,10 +104,9 @@ async def test_a_capture_of_the_programs_own_server_does_not_crash_a_job_with_pg
     await asyncio.to_thread(program.process.stdout.readline)
     async with rig.agent(program.directory, tmp_path / "token", pgle=True, profiler_port=str(port)):
         run = await rig.run()
-        await until(lambda: run.links)
-        captures.send(run, captures.begin(run, "s", "request", CaptureOptions(duration="2s"), time.time()))
-        result = run.profiles["s"]["pod-0"]
-        await until(lambda: result.final)
+        await until(lambda: run.connected)
+        await rig.capture("s", "2s")
+        result = await result_of(rig, "s")
     Path(f"{program.file}.end").touch()
     await asyncio.to_thread(program.finish)
     assert ("the job sets JAX_ENABLE_PGLE" in result.message) == (not sdk)
@@ -240,12 +241,12 @@ async def test_a_message_past_the_size_limit_closes_the_connection(rig):
     assert await rig.get("/metrics") == []
 
 
-async def test_a_flooding_pod_waits_while_others_are_served(rig, monkeypatch):
-    monkeypatch.setattr(uplink, "BYTES_PER_SECOND", 1000)  # so this one batch has to be earned for hours
+async def test_a_flooding_pod_waits_while_others_are_served(tmp_path, monkeypatch):
     monkeypatch.setattr(uplink, "LEAST_BYTES", 0)
-    async with rig.uplink("run-2") as (flood, _), rig.uplink() as (exchange, _):
-        flooding = asyncio.create_task(flood(batch(0, range(50_000))))
-        await until(lambda: rig.hub.live["run-2"].names.recorded)
+    slow = Rig(f"sqlite:///{tmp_path}/db", tmp_path, bytes_per_second=1000)  # so one batch costs hours
+    async with slow as rig, rig.uplink("run-2") as (flood, _), rig.uplink() as (exchange, _):
+        run, flooding = await rig.run("run-2"), asyncio.create_task(flood(batch(0, range(50_000))))
+        await until(lambda: run.names.recorded)
         assert (await exchange(batch(0, [1])))["offsets"] == {"p": 1}
         assert not flooding.done()
         flooding.cancel()
@@ -259,8 +260,8 @@ async def test_a_restart_in_place_is_a_new_attempt_even_if_its_process_is_heard_
     async with rig.uplink() as (exchange, _):
         await exchange(first)
         await exchange(second)
-        run.hosts[0].restarts = [now + 6]
-        await rig.hub.tick(run, now + 20)
+        await rig.service.observe(run, Placement(**dict(run.hosts[0]) | {"restarts": [now + 6]}))
+        await rig.tick(20)
         await exchange(batch(1, [3], key="second"))
     assert [(point["value"], point["attempt"]) for point in await rig.get("/points", name="loss")] == [
         (1, 0),

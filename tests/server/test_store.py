@@ -17,9 +17,9 @@ from alembic.migration import MigrationContext
 from mldiag_schema import wire
 from mldiag_schema.records import HostProfile
 from mldiag_schema.resources import CaptureOptions
-from mldiag_server import captures
+from mldiag_server.runs import captures
 from mldiag_server.store import samples, tables
-from mldiag_server.store.database import BadRows, Database, StoreError
+from mldiag_server.store.database import BadRows, Changes, Database, StoreError
 from tests.support.postgres import Postgres
 from tests.support.rig import Rig, batch
 
@@ -45,7 +45,7 @@ def start(request, tmp_path):
 async def test_the_migrations_give_the_declared_tables(start):
     async with start() as rig:
         assert (
-            await rig.hub.database.read(
+            await rig.service.database.read(
                 lambda c: compare_metadata(MigrationContext.configure(c), tables.metadata)
             )
             == []
@@ -54,13 +54,13 @@ async def test_the_migrations_give_the_declared_tables(start):
 
 async def test_a_database_of_a_newer_release_is_refused_untouched(start):
     async with start() as rig:
-        await rig.hub.database.change(
+        await rig.service.database.change(
             lambda c: c.exec_driver_sql("UPDATE alembic_version SET version_num = 'future'")
         )
-    hub = start().hub
+    service = start().service
     with pytest.raises(StoreError, match="newer release"):
-        await hub.open()
-    await hub.database.close()
+        await service.open()
+    await service.close()
 
 
 async def test_points_are_stored_once_through_repeats_overlaps_and_a_restart(start):
@@ -82,14 +82,14 @@ async def test_points_are_stored_once_through_repeats_overlaps_and_a_restart(sta
 async def test_a_commit_whose_answer_was_lost_is_not_repeated(start, monkeypatch):
     async with start() as rig:
         async with rig.uplink() as (exchange, _):
-            write = rig.hub.database.write
+            write = rig.service.database.write
 
             async def write_and_fail(rows):
                 await write(rows)
                 raise StoreError("the connection broke")
 
             with monkeypatch.context() as broken:
-                broken.setattr(rig.hub.database, "write", write_and_fail)
+                broken.setattr(rig.service.database, "write", write_and_fail)
                 assert (await exchange(batch(0, [0, 1, 2])))["type"] == "refusal"
         async with rig.uplink() as (_, welcome):
             assert (welcome["offsets"], await rig.values("loss")) == ({"p": 3}, [0, 1, 2])
@@ -108,7 +108,7 @@ async def test_old_system_metrics_are_thinned_and_recorded_ones_never(start):
                 0, [1, 2], samples=[wire.Sample(time=t, series=series, values=values) for t, values in taken]
             )
         )
-        while await rig.hub.database.change(
+        while await rig.service.database.change(
             functools.partial(samples.thin, run_id=(await rig.run()).id, now=now)
         ):
             pass
@@ -133,9 +133,9 @@ async def test_deleting_a_run_leaves_no_row_of_it_and_all_of_the_others(start):
                 await exchange(
                     batch(0, [1], samples=[wire.Sample(time=1, series=[wire.Series(name="x")], values=[1])])
                 )
-        await rig.hub.delete("run-2")
+        await rig.service.delete("run-2")
         for table in (tables.blocks, tables.samples, tables.documents):
-            owners = await rig.hub.database.read(
+            owners = await rig.service.database.read(
                 lambda c, t=table: set(c.scalars(sqlalchemy.select(t.c.run)))
             )
             assert owners == {(await rig.run()).id}
@@ -157,7 +157,7 @@ async def test_a_full_database_acknowledges_nothing_and_recovers(tmp_path):
     async with Rig(f"sqlite:///{tmp_path}/db", tmp_path) as rig:
         pages = 1  # SQLite then reports what it does on a full disk
 
-        @sqlalchemy.event.listens_for(rig.hub.database.engine, "checkout")
+        @sqlalchemy.event.listens_for(rig.service.database.engine, "checkout")
         def limit(connection, *_):
             connection.execute(f"PRAGMA max_page_count={pages}")
 
@@ -185,10 +185,9 @@ async def test_any_text_can_be_part_of_a_key_or_a_document(start):
     async with start() as rig:
         run = await rig.run()
         for text in ODD_TEXTS:
-            run.touch(HostProfile(session="s", host=None, pod=text, message=text))
-        run.record.display_name = "\0\udcff"
-        run.touch(run.record)
-        await rig.hub.save(run)
+            run.put(HostProfile(session="s", host=None, pod=text, message=text))
+        run.update(run.record, display_name="\0\udcff")
+        await rig.service.commit(run)
         assert (await rig.get())["display_name"] == "\0?"
     async with start() as rig:
         stored = (await rig.run()).profiles["s"]
@@ -199,7 +198,7 @@ async def test_a_capture_of_a_name_that_no_pod_can_have_fails_alone_and_says_why
     async with start() as rig, rig.uplink("run-2") as (exchange, _):
         run = await rig.run()
         captures.begin(run, "s", "uid", CaptureOptions.model_construct(pods=["a\0b"]), time.time())
-        _, answer = await asyncio.gather(rig.hub.save(run), exchange(batch(0, [1])))
+        _, answer = await asyncio.gather(rig.service.commit(run), exchange(batch(0, [1])))
         assert answer["offsets"] == {"p": 1}
     async with start() as rig:
         (profile,) = (await rig.get())["profiles"]
@@ -217,10 +216,10 @@ async def test_one_writers_bad_rows_fail_no_other_in_its_commit(postgres, tmp_pa
         return [(tables.documents, row), (tables.documents, second)]
 
     async with Rig(postgres.new_database(), tmp_path) as rig:
-        writes = [rig.hub.database.write(rows(number)) for number in range(9)]
+        writes = [rig.service.database.write(Changes(rows(number))) for number in range(9)]
         outcomes = await asyncio.gather(*writes, return_exceptions=True)
         assert [isinstance(outcome, BadRows) for outcome in outcomes] == [n == 4 for n in range(9)]
-        keys = await rig.hub.database.read(
+        keys = await rig.service.database.read(
             lambda c: list(c.scalars(sqlalchemy.select(tables.documents.c.key)))
         )
         assert sorted(keys) == sorted("01235678" * 2)
@@ -229,7 +228,7 @@ async def test_one_writers_bad_rows_fail_no_other_in_its_commit(postgres, tmp_pa
 async def test_a_database_that_is_away_is_tried_once_for_all_writers():
     database, tries = Database("postgresql://test@127.0.0.1:9/none"), []
     sqlalchemy.event.listen(database.engine, "do_connect", lambda *_: tries.append(1))
-    outcomes = await asyncio.gather(*(database.write([]) for _ in range(8)), return_exceptions=True)
+    outcomes = await asyncio.gather(*(database.write(Changes()) for _ in range(8)), return_exceptions=True)
     await database.close()
     assert ([type(outcome) for outcome in outcomes], len(tries)) == ([StoreError] * 8, 1)
 

@@ -11,9 +11,8 @@ from mldiag_schema import names, wire
 from mldiag_schema.environment import SidecarEnvironment
 from mldiag_schema.records import Placement, Run
 from mldiag_schema.resources import CaptureOptions, Workload
-from mldiag_server import attempts, captures
 from mldiag_server.app import create_app
-from mldiag_server.hub import Hub
+from mldiag_server.runs.service import RunService
 from mldiag_server.store.database import Database
 from mldiag_server.store.volume import Volume
 from mldiag_sidecar.agent import Agent
@@ -27,41 +26,46 @@ async def until(check, seconds=120):
 
 
 class Rig:
-    """A token is the name of a run, whose one pod is `pod-0`."""
+    """A token is the name of a run, for its pod `pod-0`, or `RUN/POD`."""
 
-    def __init__(self, url, volume, quota=2**40):
-        self.hub, self.refusals = Hub(Database(url), Volume(volume, quota)), 0
+    def __init__(self, url, volume, quota=2**40, **app_options):
+        self.service, self.refusals = RunService(Database(url), Volume(volume, quota)), 0
+        self._app_options = app_options
 
     async def __aenter__(self):
-        await self.hub.open()
+        await self.service.open()
         self.client = TestClient(
-            TestServer(create_app(self.hub, self)), headers={names.TOKEN_HEADER: "run-1"}
+            TestServer(create_app(self.service, self, **self._app_options)),
+            headers={names.TOKEN_HEADER: "run-1"},
         )
         await self.client.start_server()
         return self
 
     async def __aexit__(self, *_):
         await self.client.close()
-        await self.hub.database.close()
+        await self.service.close()
 
-    async def run(self, name="run-1"):
+    async def run(self, name="run-1", pods=1):
         workload = Workload(kind="JobSet", name="job", uid=name)
-        run = await self.hub.load(
+        run = await self.service.load(
             Run(uid=name, namespace="team", name=name, workload=workload, created=time.time())
         )
-        if not run.hosts:
-            attempts.observe(
-                run,
-                Placement(uid="pod", pod="pod-0", created=time.time(), started=time.time(), phase="Running"),
-            )
+        for pod in [] if run.hosts else [f"pod-{number}" for number in range(pods)]:
+            times = {"created": time.time(), "started": time.time()}
+            await self.service.observe(run, Placement(uid=pod, pod=pod, phase="Running", **times))
         return run
+
+    async def tick(self, ahead=0):
+        """As the server does each second, but this many seconds from now."""
+        await self.service.tick(time.time() + ahead)
 
     async def sidecar(self, token):
         if token == "expired":
             self.refusals += 1
             raise web.HTTPUnauthorized
-        run = await self.run(token)
-        return run, run.hosts[0]
+        name, _, pod = token.partition("/")
+        run = await self.run(name)
+        return run, run.hosts_by_uid[pod] if pod else run.hosts[0]
 
     async def reader(self, token, namespace):
         pass
@@ -76,9 +80,8 @@ class Rig:
 
     async def capture(self, session, duration):
         """Starts one, as the operator does for a ProfileCapture."""
-        run = await self.run()
-        captures.send(
-            run, captures.begin(run, session, session, CaptureOptions(duration=duration), time.time())
+        await self.service.begin_capture(
+            await self.run(), session, session, CaptureOptions(duration=duration)
         )
 
     @contextlib.asynccontextmanager

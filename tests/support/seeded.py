@@ -15,10 +15,9 @@ from mldiag_client.connection import Connection
 from mldiag_schema import records, wire
 from mldiag_schema.resources import Workload
 from mldiag_server.app import create_app
-from mldiag_server.hub import Hub
-from mldiag_server.live import layout_key
+from mldiag_server.runs.service import RunService
 from mldiag_server.store import blocks, samples, tables
-from mldiag_server.store.database import Database
+from mldiag_server.store.database import Changes, Database
 from mldiag_server.store.volume import Volume
 
 NAMESPACE = "team"
@@ -31,7 +30,7 @@ class Seeded(Connection):
     namespace, flags = NAMESPACE, f"-n {NAMESPACE}"
 
     def __init__(self, directory, readable_prefixes=None, database_url=None):
-        self.hub = Hub(
+        self.service = RunService(
             Database(database_url or f"sqlite:///{directory}/db"), Volume(directory / "volume", 2**40)
         )
         self._prefixes = readable_prefixes
@@ -56,9 +55,9 @@ class Seeded(Connection):
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
     async def _start(self):
-        await self.hub.open()
-        self._stack.push_async_callback(self.hub.database.close)
-        app = create_app(self.hub, self, self._prefixes)
+        await self.service.open()
+        self._stack.push_async_callback(self.service.close)
+        app = create_app(self.service, self, self._prefixes)
         app.cleanup_ctx.clear()  # no diagnosis, which would judge these hosts silent
         await (runner := web.AppRunner(app)).setup()
         self._stack.push_async_callback(runner.cleanup)
@@ -90,15 +89,16 @@ class Seeded(Connection):
         record = records.Run(
             uid=f"{namespace}-{name}", namespace=namespace, name=name, workload=workload, **fields
         )
-        run = self.call(self.hub.load(record))
-        run.declared.configs.user = configs or {}
+        run = self.call(self.service.load(record))
+        run.hold(records.Declared(configs=wire.Configs(user=configs or {})))
         self.add_attempt(run, hosts, created)
         return run
 
     def add_attempt(self, run, hosts, started):
         """Each host has one process, with the host's number."""
-        attempt = run.record.attempt = len(run.record.attempts)
-        run.record.attempts.append(records.Attempt(number=attempt, generation=attempt, started=started))
+        attempt = len(run.record.attempts)
+        new = records.Attempt(number=attempt, generation=attempt, started=started)
+        run.hold(run.record.replace(attempt=attempt, attempts=[*run.record.attempts, new]))
         for rank in range(hosts):
             number, pod = len(run.hosts), f"{run.record.name}-{rank}-{attempt}"
             place = {"uid": pod, "pod": pod, "node": f"node-{rank}", "slot": str(rank), "rank": rank}
@@ -125,18 +125,19 @@ class Seeded(Connection):
             rows.append(
                 (tables.blocks, {**place, "labels": labels, "data": b"".join(packed[first : first + batch])})
             )
-            process.offset += batch * SPOOL_LINE
-        run.names.recorded.add(name)
-        self.call(self.hub.database.write(rows))
+            process = process.replace(offset=process.offset + batch * SPOOL_LINE)
+        run.hold(process)
+        run.hold(records.MetricNames(recorded=run.names.recorded | {name}))
+        self.call(self.service.database.write(Changes(rows)))
 
     def add_samples(self, run, names, rows):
         """Rows are (host, time, values)."""
         series = [wire.Series(name=name) for name in names]
-        layout = run.layouts.get(layout_key(series)) or records.Layout(number=len(run.layouts), series=series)
+        layout = run.layout_of(series) or records.Layout(number=len(run.layouts), series=series)
         run.hold(layout)
         self.call(
-            self.hub.database.write(
-                [samples.row(run.id, h, layout.number, t, values) for h, t, values in rows]
+            self.service.database.write(
+                Changes(samples.row(run.id, h, layout.number, t, values) for h, t, values in rows)
             )
         )
 
@@ -147,9 +148,9 @@ class Seeded(Connection):
             file = wire.ProfileFile(
                 name=pod + suffix,
                 size=len(content),
-                location=location or self.hub.volume.location(run.record, session),
+                location=location or self.service.volume.location(run.record, session),
             )
             if not location:
-                (folder := self.hub.volume.folder(run.record, session)).mkdir(parents=True, exist_ok=True)
+                (folder := self.service.volume.folder(run.record, session)).mkdir(parents=True, exist_ok=True)
                 (folder / file.name).write_bytes(content)
             run.hold(records.HostProfile(session=session, host=0, pod=pod, state="Succeeded", files=[file]))

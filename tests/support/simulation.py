@@ -1,17 +1,17 @@
-"""A synchronous job on virtual time. Its hosts speak to the real ingest, and the real diagnosis watches."""
+"""A synchronous job on virtual time. Its hosts' batches are applied to a real run, which is diagnosed."""
 
 import random
-from types import SimpleNamespace
-from typing import get_args
+from unittest.mock import Mock
 
-from mldiag_operator import events, status
+from mldiag_operator import events
 from mldiag_schema import wire
-from mldiag_schema.records import Exit, IncidentKind, Placement, Run
-from mldiag_schema.resources import MLRunStatus, RunPhase, Workload
-from mldiag_server import attempts
-from mldiag_server.hub import diagnose
-from mldiag_server.ingest.batches import Ingest
-from mldiag_server.live import LiveRun
+from mldiag_schema.records import Exit, Placement, Run
+from mldiag_schema.resources import RunPhase, Workload
+from mldiag_server.runs import archiving, attempts, batches, upkeep
+from mldiag_server.runs.events import Announcer
+from mldiag_server.runs.pods import ConnectedPod
+from mldiag_server.runs.state import RunState, Unsaved
+from mldiag_server.store.outbox import IncidentChanged
 
 START = 1_800_000_000.0
 LOAD, WAIT, STUCK = "train.py:10 in load", "train.py:20 in main", "data.py:5 in read"
@@ -34,9 +34,27 @@ class Host:
             created=job.now, started=job.now, phase="Running",
         ).model_copy(update=facts)  # fmt: skip
         self.state = wire.ProcessState(rank=rank, started=job.now, framework="JAX")
-        self.record = attempts.observe(job.run, self.placement)
-        self.ingest, self.told, self.first_step = Ingest(job.hub, job.run, self.record), None, first_step
-        self.key, self.first_advanced, self.unsent = "p", None, []
+        self._job, self.number = job, attempts.observe(job.run, self.placement).number
+        self.key, self.first_step, self.first_advanced, self.unsent = "p", first_step, None, []
+        self.connect()
+
+    def connect(self):
+        self.pod = self._job.run.connected[self.number] = ConnectedPod(self.number, Mock())
+        self.told = None
+
+    @property
+    def record(self):
+        return self._job.run.hosts[self.number]
+
+
+class Followed:
+    """An incident as it is now, however often its record has been replaced."""
+
+    def __init__(self, job, number):
+        self._job, self._number = job, number
+
+    def __getattr__(self, name):
+        return getattr(self._job.run.incidents[self._number], name)
 
 
 class Job:
@@ -45,15 +63,11 @@ class Job:
         record = Run(
             uid="run", namespace="team", name="job-1", workload=workload, created=START, options=options or {}
         )
-        self.run, self.now, self.dice = LiveRun(1, record), START, random.Random(seed)
+        self.run, self.now, self.dice = RunState(1, record, [], START), START, random.Random(seed)
         self.step_seconds, self.records_steps, self.noise = step_seconds, True, 0.0
-        self.listening, self.events, self._status = True, [], MLRunStatus()
-        self.hub = SimpleNamespace(save=self._save, on_change=lambda _: None)
+        self.listening, self.messages, self._announcer = True, [], Announcer(self.run)
         self._roles, self._generation = roles or [""] * hosts, -1
         self.restart()
-
-    async def _save(self, run, _rows=None):
-        run.unsaved.clear()
 
     def restart(self, step=0):
         for host in getattr(self, "hosts", []):
@@ -67,6 +81,8 @@ class Job:
     def observe(self, host, **facts):
         host.placement = host.placement.model_copy(update=facts)
         attempts.observe(self.run, host.placement)
+        if host.placement.gone:
+            self.run.connected.pop(host.number, None)
 
     def exit(self, host, code, reason="Error", delay=0):
         self.observe(
@@ -127,6 +143,11 @@ class Job:
     def incidents(self):
         return list(self.run.incidents.values())
 
+    @property
+    def events(self):
+        """The reasons of the Events about incidents."""
+        return [events.of_message(each).reason for each in self.messages if isinstance(each, IncidentChanged)]
+
     async def pass_time(self, seconds, tick=1):
         for _ in range(0, seconds, tick):
             self.now += tick
@@ -148,25 +169,28 @@ class Job:
             await self._speak(host)
 
     def look(self):
-        """As the operator does each second, with the Events that its status would cause."""
-        attempts.follow_restarts(self.run, self.now)
-        if diagnose(self.run, self.now, {}):
-            before, self._status = self._status, status.run_status(self.run, self._status, self.now, START)
-            reasons = (event.reason for event in events.between(before, self._status))
-            self.events += [reason for reason in reasons if reason.startswith(get_args(IncidentKind))]
+        """As the run service does each second."""
+        leaving = upkeep.tick(self.run, self.now, {})
+        unsaved, self.run.unsaved = self.run.unsaved, Unsaved()
+        self.messages += [*self._announcer.news(unsaved), *unsaved.messages]
+        if leaving:
+            archiving.drop_from_memory(self.run, leaving)
 
     def restart_operator(self):
         """All that is left of the run is what was stored."""
         run = self.run
-        processes = [process for own in run.processes.values() for process in own.values()]
-        record, *stored = (
-            type(each).model_validate_json(each.model_dump_json())
-            for each in (run.record, *run.hosts.values(), *processes, *run.incidents.values())
+        records = (
+            run.record,
+            run.archive,
+            *run.hosts.values(),
+            *run.all_processes(),
+            *run.incidents.values(),
         )
-        self.run, self.listening = LiveRun(1, record, stored), True
+        record, *stored = (type(each).model_validate_json(each.model_dump_json()) for each in records)
+        self.run, self.listening = RunState(1, record, stored, self.now), True
+        self._announcer = Announcer(self.run)
         for host in self.hosts:
-            host.record, host.told = self.run.hosts[host.record.number], None
-            host.ingest = Ingest(self.hub, self.run, host.record)
+            host.connect()
 
     async def until_incident(self, seconds=3600):
         """The next incident, and how long it took to be reported."""
@@ -174,7 +198,7 @@ class Job:
         while len(self.incidents) == known:
             assert self.now < began + seconds, "no incident"
             await self.pass_time(1)
-        return self.incidents[-1], self.now - began
+        return Followed(self, self.incidents[-1].number), self.now - began
 
     async def _speak(self, host):
         update = wire.ProcessUpdate(key=host.key, pulse=host.frozen or self.pulse(host))
@@ -182,9 +206,10 @@ class Job:
             update.state = host.told = host.state
         device = host.device() if host.device else None
         updates, host.unsent = [*host.unsent, update] * host.sdk, []
-        await host.ingest.apply(
-            wire.Batch(sent=self.now + host.clock, processes=updates, device=device), self.now
-        )
+        if host.number in self.run.connected:
+            host.pod.reporting = {update.key for update in updates}
+            batch = wire.Batch(sent=self.now + host.clock, processes=updates, device=device)
+            batches.apply(self.run, host.pod, batch, self.now)
 
     def pulse(self, host):
         # Fifty samples a window, as the SDK takes, so the shares scatter as real ones do.

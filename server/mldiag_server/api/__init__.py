@@ -1,1 +1,1 @@
-"""What people read."""
+"""The HTTP API and its charts. It only reads, so no request can change a run."""

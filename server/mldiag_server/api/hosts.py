@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import asyncio
 import collections
-import secrets
 
-from mldiag_schema import wire
 from mldiag_schema.records import RankName, RankNow, StackGroup, Stacks
 from mldiag_server.diagnosis.snapshot import RankState, rank_states
-from mldiag_server.live import LiveRun
+from mldiag_server.runs.service import RunService
+from mldiag_server.runs.view import RunView
 
 INSPECTED_HOSTS = 16
-INSPECT_SECONDS = 6
 RECENT = 30
 
 
-def _ranks(run: LiveRun, when: float) -> list[RankState]:
+def _ranks(run: RunView, when: float) -> list[RankState]:
     return sorted(
         rank_states(run, when),
         key=lambda rank: (rank.number is None, rank.number, rank.host.pod),
     )
 
 
-def _utilizations(run: LiveRun, rank: RankState, when: float) -> dict[str, float]:
+def _utilizations(run: RunView, rank: RankState, when: float) -> dict[str, float]:
     values = collections.defaultdict(list)
     for layout, time, sampled in run.history.latest_samples(rank.host.number):
         if when - time - run.history.skew(rank.host.number) < RECENT:
@@ -33,7 +31,7 @@ def _utilizations(run: LiveRun, rank: RankState, when: float) -> dict[str, float
     return {name: sum(each) / len(each) for name, each in values.items()}
 
 
-def now(run: LiveRun, when: float) -> list[RankNow]:
+def now(run: RunView, when: float) -> list[RankNow]:
     blamed = {
         (culprit.pod, culprit.rank) for incident in run.open_incidents() for culprit in incident.culprits
     }
@@ -52,29 +50,19 @@ def now(run: LiveRun, when: float) -> list[RankNow]:
     ]
 
 
-async def _inspect(run: LiveRun, host: int) -> wire.Inspection:
-    key = (host, secrets.token_hex(8))
-    run.inspections[key] = asyncio.get_running_loop().create_future()
-    try:
-        run.links[host].send(wire.Inspect(id=key[1]))
-        return await asyncio.wait_for(run.inspections[key], INSPECT_SECONDS)
-    except (TimeoutError, KeyError):  # it does not answer, or has just left
-        return wire.Inspection(id=key[1])
-    finally:
-        del run.inspections[key]
-
-
-async def stacks(run: LiveRun, when: float, inspect: bool) -> Stacks:
+async def stacks(service: RunService, run: RunView, when: float, inspect: bool) -> Stacks:
     """With `inspect`, up to 16 hosts are asked for all their threads and their TPU cores, one of each group first."""
     alike = collections.defaultdict(list)
     for rank in _ranks(run, when):
         alike[rank.state, tuple(rank.stack)].append(rank)
     groups = sorted(alike.items(), key=lambda group: len(group[1]))
     ordered = [members[0] for _, members in groups] + [rank for _, members in groups for rank in members[1:]]
-    asked = list(dict.fromkeys(r.host.number for r in ordered if inspect and r.host.number in run.links))[
+    asked = list(dict.fromkeys(r.host.number for r in ordered if inspect and r.host.number in run.connected))[
         :INSPECTED_HOSTS
     ]
-    answers = dict(zip(asked, await asyncio.gather(*(_inspect(run, host) for host in asked)), strict=True))
+    pods = {host: run.hosts[host].pod for host in asked}
+    replies = await asyncio.gather(*(service.inspect(run, host) for host in asked))
+    answers = {host: reply for host, reply in zip(asked, replies, strict=True) if reply}
 
     def threads(rank: RankState) -> dict[str, list[str]]:
         answer = answers.get(rank.host.number)
@@ -91,5 +79,5 @@ async def stacks(run: LiveRun, when: float, inspect: bool) -> Stacks:
             )
             for (state, stack), members in groups
         ],
-        cores={run.hosts[host].pod: answer.cores for host, answer in answers.items() if answer.cores},
+        cores={pods[host]: answer.cores for host, answer in answers.items() if answer.cores},
     )

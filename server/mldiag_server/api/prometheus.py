@@ -11,9 +11,9 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from mldiag_schema.records import IncidentKind
-from mldiag_server.access import ACCESS, HUB, token_of
-from mldiag_server.hub import Hub
-from mldiag_server.live import LiveRun
+from mldiag_server.access import ACCESS, SERVICE, token_of
+from mldiag_server.runs.service import RunService
+from mldiag_server.runs.view import RunView
 
 GAUGES = {
     "phase": "1 for the phase that the run is in.",
@@ -26,12 +26,12 @@ GAUGES = {
 }
 
 
-def _gauges(run: LiveRun) -> Iterator[tuple[str, dict[str, str], float | None]]:
+def _gauges(run: RunView) -> Iterator[tuple[str, dict[str, str], float | None]]:
     yield "phase", {"phase": run.record.phase}, 1
     yield "attempt", {}, run.record.attempt
     yield "step", {}, run.record.step
     yield "hosts", {}, len(run.current_hosts())
-    yield "hosts_reporting", {}, len(run.links)
+    yield "hosts_reporting", {}, len(run.connected)
     for kind in typing.get_args(IncidentKind):
         yield (
             "incidents_open",
@@ -42,12 +42,12 @@ def _gauges(run: LiveRun) -> Iterator[tuple[str, dict[str, str], float | None]]:
 
 
 class _Runs(Collector):
-    def __init__(self, hub: Hub) -> None:
-        self._hub = hub
+    def __init__(self, service: RunService) -> None:
+        self._service = service
 
     def collect(self) -> Iterator[Metric]:
         families = {name: Metric(f"mldiag_run_{name}", meaning, "gauge") for name, meaning in GAUGES.items()}
-        for run in self._hub.live.values():
+        for run in self._service.in_memory():
             # A scraper sets `namespace` to the operator's own.
             identity = {"run_namespace": run.record.namespace, "run": run.record.name}
             for name, labels, value in _gauges(run):
@@ -59,6 +59,6 @@ class _Runs(Collector):
 async def metrics(request: web.Request) -> web.Response:
     await request.app[ACCESS].monitor(token_of(request))
     registry = CollectorRegistry()
-    registry.register(_Runs(request.app[HUB]))
+    registry.register(_Runs(request.app[SERVICE]))
     ProcessCollector(registry=registry)
     return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})

@@ -11,10 +11,10 @@ from aiohttp import web
 from pydantic import BaseModel
 
 from mldiag_schema.records import RunSummary
-from mldiag_server.access import ACCESS, HUB, token_of
-from mldiag_server.api import bucket, hosts, views
+from mldiag_server.access import ACCESS, SERVICE, token_of
+from mldiag_server.api import bucket, hosts, points, views
 from mldiag_server.api.attachments import Attachment
-from mldiag_server.live import LiveRun
+from mldiag_server.runs.view import RunView
 from mldiag_server.store.database import StoreError
 from mldiag_server.store.documents import as_json
 
@@ -30,13 +30,13 @@ async def namespace_of(request: web.Request) -> str:
     return namespace
 
 
-async def run_of(request: web.Request) -> LiveRun:
-    namespace, name, hub = await namespace_of(request), request.match_info["run"], request.app[HUB]
-    if (record := hub.find(namespace, name)) is None:
+async def run_of(request: web.Request) -> RunView:
+    namespace, name, service = await namespace_of(request), request.match_info["run"], request.app[SERVICE]
+    if (record := service.find(namespace, name)) is None:
         raise web.HTTPNotFound(
             text=f"namespace {namespace} has no run or workload named {name}; `mldiag runs` lists them"
         )
-    return await hub.load(record)
+    return await service.load(record)
 
 
 def answer(value: BaseModel | Sequence[BaseModel]) -> web.Response:
@@ -45,7 +45,7 @@ def answer(value: BaseModel | Sequence[BaseModel]) -> web.Response:
     return web.json_response(text=f"[{','.join(map(as_json, value))}]")
 
 
-def metric_of(request: web.Request, run: LiveRun) -> str:
+def metric_of(request: web.Request, run: RunView) -> str:
     name, known = request.query.get("name", ""), [each.name for each in views.metric_names(run)]
     if name in known:
         return name
@@ -61,13 +61,13 @@ def metric_of(request: web.Request, run: LiveRun) -> str:
 
 @routes.get(RUNS)
 async def list_runs(request: web.Request) -> web.Response:
-    runs = request.app[HUB].runs(await namespace_of(request))
+    runs = request.app[SERVICE].records(await namespace_of(request))
     return answer([RunSummary(**dict(run)) for run in runs])
 
 
 @routes.get(RUN)
 async def describe(request: web.Request) -> web.Response:
-    return answer(views.detail(await run_of(request), time.time()))
+    return answer(await views.detail(request.app[SERVICE].database, await run_of(request), time.time()))
 
 
 @routes.get(RUN + "/incidents")
@@ -77,7 +77,8 @@ async def incidents(request: web.Request) -> web.Response:
 
 @routes.get(RUN + "/stacks")
 async def stacks(request: web.Request) -> web.Response:
-    return answer(await hosts.stacks(await run_of(request), time.time(), inspect="inspect" in request.query))
+    run, service = await run_of(request), request.app[SERVICE]
+    return answer(await hosts.stacks(service, run, time.time(), inspect="inspect" in request.query))
 
 
 @routes.get(RUN + "/ranks")
@@ -91,7 +92,7 @@ async def metric_names(request: web.Request) -> web.Response:
 
 
 @routes.get(RUN + "/points")
-async def points(request: web.Request) -> web.StreamResponse:
+async def all_points(request: web.Request) -> web.StreamResponse:
     run = await run_of(request)
     name = metric_of(request, run)
     response = web.StreamResponse(headers={"Content-Type": "application/json"})
@@ -99,10 +100,10 @@ async def points(request: web.Request) -> web.StreamResponse:
     await response.write(b"[")
     separator = ""
     try:
-        async for some in views.points(request.app[HUB].database, run, name):
+        async for some in points.of_metric(request.app[SERVICE].database, run, name):
             await response.write((separator + json.dumps(some)[1:-1]).encode())
             separator = ","
-        whole = not run.deleted
+        whole = request.app[SERVICE].record(run.record.uid) is not None  # else it was deleted meanwhile
     except (StoreError, ConnectionError, RuntimeError):
         # A reader may stop at any point. If it is a script that hosts us and exits, Python ends the
         # store's threads first, and a read then raises RuntimeError.
@@ -122,7 +123,7 @@ async def profile_file(request: web.Request) -> web.StreamResponse:
     if file := next((file for file in files if file.name == name), None):
         if file.location.startswith("gs://"):
             return await bucket.stream(request, run.record.namespace, file)
-        path = request.app[HUB].volume.folder(run.record, session) / name
+        path = request.app[SERVICE].volume.folder(run.record, session) / name
         if path.exists():
             return Attachment(path)
     raise web.HTTPNotFound(text=f"the operator's volume has no {name} in session {session}")

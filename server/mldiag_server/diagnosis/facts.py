@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from mldiag_schema.records import Host, Incident, Process, Run
+from mldiag_schema.records import Archive, Host, Incident, Process, Run
 from mldiag_server.diagnosis import lives
 from mldiag_server.diagnosis.history import History
 
@@ -19,6 +19,7 @@ class RunFacts:
     processes: Mapping[int, Mapping[str, Process]]
     """By their host's number and their key. Most of those that have ended are missing."""
     incidents: Mapping[int, Incident]
+    archive: Archive
     history: History
 
     def open_incidents(self) -> list[Incident]:

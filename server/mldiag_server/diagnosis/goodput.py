@@ -3,27 +3,18 @@
 from __future__ import annotations
 
 import collections
-from dataclasses import dataclass
+from collections.abc import Iterator
 
-from mldiag_schema.records import Attempt, Goodput, Occurrence
+from mldiag_schema.records import Attempt, AttemptTimes, Goodput, Occurrence, Stretch
 from mldiag_schema.resources import RunPhase
 from mldiag_server.diagnosis.facts import RunFacts
-
-
-@dataclass
-class Stretch:
-    """A time of training. An attempt has several if all that took steps died and began again within it."""
-
-    start: float
-    end: float
-    first_step: int | None
-    last_step: int | None
 
 
 def of(run: RunFacts, now: float) -> Goodput:
     record = run.record
     end = max(record.created, record.finished or now)
-    parts, cursor = Goodput(total=end - record.created), record.created
+    parts: dict[str, float] = collections.defaultdict(float)
+    cursor, repeated_steps = record.created, 0
 
     def until(instant: float) -> float:
         """The seconds up to it that no part has had yet."""
@@ -31,48 +22,56 @@ def of(run: RunFacts, now: float) -> Goodput:
         before, cursor = cursor, max(cursor, min(instant, end))
         return cursor - before
 
-    failures = collections.defaultdict(list)
-    for failure in (each for incident in run.incidents.values() for each in incident.occurrences):
-        failures[failure.attempt].append(failure)
-    stretches = [_stretches(run, attempt, failures[attempt.number]) for attempt in record.attempts]
-    following = [stretch for own in stretches for stretch in own]
-    for attempt, own in zip(record.attempts, stretches, strict=True):
+    all_times = [run.archive.attempts.get(each.number) or times_of(run, each) for each in record.attempts]
+    following = [stretch for times in all_times for stretch in times.stretches]
+    records_steps = bool(following)
+    for attempt, times in zip(record.attempts, all_times, strict=True):
         over = attempt.ended or end
-        hosts = [host for host in run.hosts.values() if host.attempt == attempt.number]
-        # What pods did between their last report and an end that nobody saw is not known.
-        blind = attempt.unseen or (bool(hosts) and all(host.vanished for host in hosts))
-        if not (blind and not any(host.started for host in hosts)):
-            parts.queued += until(min([*_starts(run, attempt), attempt.first_progress or over, over]))
-        if not own:
+        if times.any_started or not times.blind:
+            parts["queued"] += until(min(times.running or over, attempt.first_progress or over, over))
+        if not times.stretches:
             # Only a run that records steps at some time can be said to have been starting.
-            if any(stretches) and not blind:
-                parts.starting += until(over)
-            parts.unmeasured += until(over)
+            parts["starting" if records_steps and not times.blind else "unmeasured"] += until(over)
             continue
-        parts.starting += until(own[0].start)
+        parts["starting"] += until(times.stretches[0].start)
         broke_off = attempt is not record.attempts[-1] or (
             attempt.ended and record.phase != RunPhase.COMPLETED
         )
-        failed = any(
-            broke_off or not each.resolved or each.resolved >= over for each in failures[attempt.number][-1:]
-        )
-        stalls = _stalls(run, attempt, failures[attempt.number], over)
-        for stretch in own:
+        failures = _failures(run, attempt)
+        failed = any(broke_off or not each.resolved or each.resolved >= over for each in failures[-1:])
+        stalls = _stalls(run, attempt, failures, over)
+        for stretch in times.stretches:
             del following[0]
-            parts.stalled += until(stretch.start)
-            stop = min(stretch.end, over) if failed or blind or stretch is not own[-1] else over
+            parts["stalled"] += until(stretch.start)
+            cut_short = failed or times.blind or stretch is not times.stretches[-1]
+            stop = min(stretch.end, over) if cut_short else over
             stalled = _covered(stalls, cursor, stop)
             running = until(stop)
             working = max(0.0, running - stalled)
             lost, share = _lost_steps(stretch, following)
-            parts.repeated_steps += lost
-            parts.repeated += working * share
-            parts.productive += working * (1 - share)
-            parts.stalled += running - working
-        parts.unmeasured += until(over) if blind else 0
-        parts.stalled += until(over)
-    parts.queued += until(end)
-    return parts
+            repeated_steps += lost
+            parts["repeated"] += working * share
+            parts["productive"] += working * (1 - share)
+            parts["stalled"] += running - working
+        parts["unmeasured" if times.blind else "stalled"] += until(over)
+    parts["queued"] += until(end)
+    return Goodput(total=end - record.created, repeated_steps=repeated_steps, **parts)
+
+
+def times_of(run: RunFacts, attempt: Attempt) -> AttemptTimes:
+    """This needs the attempt's hosts and processes, so it is kept before they leave memory."""
+    hosts = [host for host in run.hosts.values() if host.attempt == attempt.number]
+    return AttemptTimes(
+        running=min(_starts(run, attempt), default=None),
+        any_started=any(host.started for host in hosts),
+        blind=attempt.unseen or (bool(hosts) and all(host.vanished for host in hosts)),
+        stretches=_stretches(run, attempt),
+    )
+
+
+def _failures(run: RunFacts, attempt: Attempt) -> list[Occurrence]:
+    occurrences = (each for incident in run.incidents.values() for each in incident.occurrences)
+    return [each for each in occurrences if each.attempt == attempt.number]
 
 
 def _starts(run: RunFacts, attempt: Attempt) -> list[float]:
@@ -84,35 +83,42 @@ def _starts(run: RunFacts, attempt: Attempt) -> list[float]:
     ]
 
 
-def _stretches(run: RunFacts, attempt: Attempt, failures: list[Occurrence]) -> list[Stretch]:
+def _stretches(run: RunFacts, attempt: Attempt) -> list[Stretch]:
     if attempt.first_progress is None or attempt.last_progress is None:
         return []
-    whole = [Stretch(attempt.first_progress, attempt.last_progress, attempt.first_step, attempt.last_step)]
-    if not failures:
-        return whole
-    each_process = [
-        Stretch(pulse.first_advanced + skew, pulse.advanced + skew, pulse.first_step, pulse.step)
-        for host, processes in run.processes.items()
-        for skew in [run.history.skew(host)]
-        for process in processes.values()
-        if process.attempt == attempt.number
-        and (pulse := process.pulse)
-        and pulse.first_advanced
-        and pulse.advanced
-    ]
+    whole = Stretch(
+        start=attempt.first_progress,
+        end=attempt.last_progress,
+        first_step=attempt.first_step,
+        last_step=attempt.last_step,
+    )
+    if not (failures := _failures(run, attempt)):
+        return [whole]
     found: list[Stretch] = []
-    for stretch in sorted(each_process, key=lambda each: each.start):
+    for stretch in sorted(_stretches_of_processes(run, attempt), key=lambda each: each.start):
         last = found[-1] if found else None
         if last is None or (
             last.end < stretch.start and any(last.start <= f.started <= stretch.start for f in failures)
         ):
             found.append(stretch)
         else:
-            last.end = max(last.end, stretch.end)
-            last.last_step = max(
-                (s for s in (last.last_step, stretch.last_step) if s is not None), default=None
-            )
-    return found if len(found) > 1 else whole
+            steps = (step for step in (last.last_step, stretch.last_step) if step is not None)
+            found[-1] = last.replace(end=max(last.end, stretch.end), last_step=max(steps, default=None))
+    return found if len(found) > 1 else [whole]
+
+
+def _stretches_of_processes(run: RunFacts, attempt: Attempt) -> Iterator[Stretch]:
+    for host, processes in run.processes.items():
+        skew = run.history.skew(host)
+        for process in processes.values():
+            pulse = process.pulse
+            if process.attempt == attempt.number and pulse and pulse.first_advanced and pulse.advanced:
+                yield Stretch(
+                    start=pulse.first_advanced + skew,
+                    end=pulse.advanced + skew,
+                    first_step=pulse.first_step,
+                    last_step=pulse.step,
+                )
 
 
 def _stalls(

@@ -1,1 +1,4 @@
-"""What sidecars send."""
+"""Turns the bytes that sidecars send into validated batches and files, and hands them on.
+
+Any pod can send anything, so limits and checks are all here, and the rooms below can trust their input.
+"""

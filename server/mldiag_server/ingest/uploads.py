@@ -8,7 +8,7 @@ from aiohttp import web
 
 from mldiag_schema import names
 from mldiag_schema.records import RunSummary
-from mldiag_server.access import ACCESS, HUB, token_of
+from mldiag_server.access import ACCESS, SERVICE, token_of
 from mldiag_server.store.volume import NoRoom
 
 MAX_BYTES = 2**31
@@ -33,7 +33,7 @@ async def _admit(request: web.Request) -> tuple[RunSummary, str, str, int]:
 async def expect(request: web.Request) -> web.StreamResponse | None:
     """Refuses before the body is sent, while the sidecar is still listening."""
     run, session, file, size = await _admit(request)
-    volume = request.app[HUB].volume
+    volume = request.app[SERVICE].volume
     try:
         if not (volume.folder(run, session) / file).exists():
             await volume.check_room(run.namespace, size)
@@ -46,7 +46,7 @@ async def expect(request: web.Request) -> web.StreamResponse | None:
 
 async def upload(request: web.Request) -> web.Response:
     run, session, file, size = await _admit(request)
-    volume = request.app[HUB].volume
+    volume = request.app[SERVICE].volume
     try:
         await volume.store(run, session, file, size, request.content.iter_chunked(2**20))
     except FileExistsError as error:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import collections
-from collections.abc import Callable
+import functools
+import operator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -21,7 +23,6 @@ from mldiag_server.store.urls import postgres_url
 T = TypeVar("T")
 Row = dict[str, Any]
 Rows = list[tuple[Table, Row]]
-Write = tuple[Rows, asyncio.Future[None]]
 
 LINGER = 0.05  # after a commit, so that thousands of hosts share few of them
 
@@ -44,6 +45,33 @@ class StoreError(Exception):
 
 class BadRows(StoreError):
     """The database works, and refuses these rows."""
+
+
+class Changes:
+    """Rows to write and to delete, all or none. A later change of a row takes the place of an earlier one."""
+
+    def __init__(self, rows: Iterable[tuple[Table, Row]] = ()) -> None:
+        self.rows: dict[tuple[Table, object], tuple[Row, bool]] = {}
+        """By table and primary key: the row, and whether it is to be deleted."""
+        for table, row in rows:
+            self.put(table, row)
+
+    def __bool__(self) -> bool:
+        return bool(self.rows)
+
+    def put(self, table: Table, row: Row) -> None:
+        self.rows[table, _primary_key(table)(row)] = (row, False)
+
+    def delete(self, table: Table, key: Row) -> None:
+        self.rows[table, _primary_key(table)(key)] = (key, True)
+
+
+Write = tuple[Changes, asyncio.Future[None]]
+
+
+@functools.cache
+def _primary_key(table: Table) -> Callable[[Row], object]:
+    return operator.itemgetter(*table.primary_key.columns.keys())
 
 
 def _engine(url: str) -> Engine:
@@ -96,10 +124,18 @@ def migrate(connection: Connection) -> None:
 def upsert(connection: Connection, table: Table, rows: list[Row]) -> None:
     dialect = sqlite if connection.dialect.name == "sqlite" else postgresql
     insert = dialect.insert(table)
-    keys = list(table.primary_key)
-    connection.execute(
-        insert.on_conflict_do_update(index_elements=keys, set_={"data": insert.excluded.data}), rows
-    )
+    # The runs' other columns never change, and setting them would rewrite their indexes.
+    values = {each.name: insert.excluded[each.name] for each in table.c if not _indexed(each)}
+    connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=values), rows)
+
+
+def _indexed(column: sqlalchemy.Column[Any]) -> bool:
+    return bool(column.primary_key or column.unique or column.index)
+
+
+def _delete(connection: Connection, table: Table, keys: list[Row]) -> None:
+    matches = (column == sqlalchemy.bindparam(column.name) for column in table.primary_key)
+    connection.execute(table.delete().where(*matches), keys)
 
 
 def _explained(error: Exception) -> StoreError:
@@ -133,10 +169,10 @@ class Database:
     async def change(self, work: Callable[[Connection], T]) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._writer, self._transact, work)
 
-    async def write(self, rows: Rows) -> None:
-        """Inserts or replaces rows, all or none, in the order of the calls."""
+    async def write(self, changes: Changes) -> None:
+        """Writers share a transaction, so two of them must not have the same row in flight."""
         done = asyncio.get_running_loop().create_future()
-        self._queued.append((rows, done))
+        self._queued.append((changes, done))
         if self._flusher is None:
             self._flusher = asyncio.create_task(self._flush())
         await done
@@ -157,14 +193,14 @@ class Database:
 
     async def _commit(self, group: list[Write]) -> None:
         """A group with bad rows is halved until they stand alone, so that only their own writer fails."""
-        by_table: dict[Table, list[Row]] = collections.defaultdict(list)
-        for rows, _ in group:
-            for table, row in rows:
-                by_table[table].append(row)
+        statements: dict[tuple[Table, bool], list[Row]] = collections.defaultdict(list)
+        for changes, _ in group:
+            for (table, _key), (row, deleted) in changes.rows.items():
+                statements[table, deleted].append(row)
 
         def commit(connection: Connection) -> None:
-            for table, rows in by_table.items():
-                upsert(connection, table, rows)
+            for (table, deleted), rows in statements.items():
+                (_delete if deleted else upsert)(connection, table, rows)
 
         (failure,) = await asyncio.gather(self.change(commit), return_exceptions=True)
         if isinstance(failure, BadRows) and (half := len(group) // 2):

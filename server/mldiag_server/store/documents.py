@@ -21,6 +21,7 @@ MAX_KEY_BYTES = 2000  # an entry of a PostgreSQL index holds 2,704
 KINDS: dict[type[records.Record], tuple[str, Callable[[Any], object]]] = {
     records.Declared: ("declared", lambda _: ""),
     records.MetricNames: ("names", lambda _: ""),
+    records.Archive: ("archive", lambda _: ""),
     records.Layout: ("layout", lambda layout: layout.number),
     records.Host: ("host", lambda host: host.number),
     records.Process: ("process", lambda process: process.number),
@@ -29,6 +30,9 @@ KINDS: dict[type[records.Record], tuple[str, Callable[[Any], object]]] = {
     records.HostProfile: ("profile", lambda profile: f"{profile.session}/{profile.pod}"),
 }
 _MODELS = {name: model for model, (name, _) in KINDS.items()}
+
+Key = tuple[str, object]
+"""Tells a record from all others of its run."""
 
 
 def as_json(model: BaseModel) -> str:
@@ -50,7 +54,7 @@ def _encodable(value: object) -> object:
     return value
 
 
-def _key(text: str) -> str:
+def storable_key(text: str) -> str:
     """A key only tells rows apart, so one that PostgreSQL cannot hold or index is replaced by its hash."""
     encoded = text.encode(errors="surrogatepass")
     storable = len(encoded) <= MAX_KEY_BYTES and not re.search(r"[\0\ud800-\udfff]", text)
@@ -58,19 +62,25 @@ def _key(text: str) -> str:
 
 
 def _columns(run: records.Run) -> Row:
-    return {"uid": _key(run.uid), "namespace": _key(run.namespace), "data": as_json(run)}
+    return {"uid": storable_key(run.uid), "namespace": storable_key(run.namespace), "data": as_json(run)}
+
+
+def key_of(record: records.Record) -> Key:
+    if isinstance(record, records.Run):
+        return "run", ""
+    kind, key = KINDS[type(record)]
+    return kind, key(record)
+
+
+def place(run_id: int, key: Key) -> tuple[Table, Row]:
+    return tables.documents, {"run": run_id, "kind": key[0], "key": storable_key(str(key[1]))}
 
 
 def row(run_id: int, record: records.Record) -> tuple[Table, Row]:
     if isinstance(record, records.Run):
         return tables.runs, {"id": run_id, **_columns(record)}
-    kind, key = KINDS[type(record)]
-    return tables.documents, {
-        "run": run_id,
-        "kind": kind,
-        "key": _key(str(key(record))),
-        "data": as_json(record),
-    }
+    table, key = place(run_id, key_of(record))
+    return table, key | {"data": as_json(record)}
 
 
 def create_run(connection: Connection, run: records.Run) -> int:
@@ -91,6 +101,6 @@ def of_run(connection: Connection, run_id: int) -> list[records.Record]:
 
 
 def delete_run(connection: Connection, run_id: int) -> None:
-    for table in (tables.blocks, tables.samples, tables.documents):
+    for table in tables.OF_RUNS:
         connection.execute(delete(table).where(table.c.run == run_id))
     connection.execute(delete(tables.runs).where(tables.runs.c.id == run_id))

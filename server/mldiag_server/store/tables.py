@@ -65,3 +65,38 @@ samples = Table(
     Column("layout", Integer, primary_key=True),
     Column("data", LargeBinary, nullable=False),
 )
+
+# Processes that have ended and left memory. The columns before `data` are what points and charts need.
+ended_processes = Table(
+    "ended_processes",
+    metadata,
+    Column("run", Integer, primary_key=True),
+    Column("host", Integer, primary_key=True),
+    Column("key", String, primary_key=True),
+    Column("number", Integer, nullable=False),
+    Column("attempt", Integer, nullable=False),
+    Column("rank", BigInteger),
+    Column("forked", Boolean, nullable=False),
+    Column("offset", BigInteger, nullable=False),
+    Column("data", Text, nullable=False),
+)
+
+# The hosts of earlier attempts, as `describe` shows them.
+past_hosts = Table(
+    "past_hosts",
+    metadata,
+    Column("run", Integer, primary_key=True),
+    Column("uid", String, primary_key=True),
+    Column("data", Text, nullable=False),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("run", Integer, primary_key=True),
+    Column("id", BigInteger, primary_key=True),
+    Column("data", Text, nullable=False),
+)
+
+OF_RUNS = (outbox, blocks, samples, ended_processes, past_hosts, documents)
+"""The tables whose rows each belong to a run."""

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -12,10 +13,12 @@ import numpy as np
 from sqlalchemy import Connection
 
 from mldiag_schema.charts import Axis, Chart
+from mldiag_server.api import origins
 from mldiag_server.api.charts import buckets
 from mldiag_server.api.charts.buckets import Buckets, Numbers, Span
-from mldiag_server.live import LiveRun
+from mldiag_server.runs.view import RunView
 from mldiag_server.store import blocks
+from mldiag_server.store.archive import Writer
 from mldiag_server.store.database import Database
 
 # A packed point is smaller than its line in the spool, so this bounds the memory of one read.
@@ -58,18 +61,19 @@ class _Group(NamedTuple):
     spool_bytes: int
 
 
-def _groups(run: LiveRun) -> Iterator[_Group]:
-    by_attempt = collections.defaultdict(list)
-    for own in run.processes.values():
-        for process in own.values():
-            if process.offset:
-                by_attempt[process.attempt].append(process)
-    for attempt, processes in by_attempt.items():
-        processes.sort(key=lambda process: (process.state.forked, process.state.rank or 0))
-        longest = max(process.offset for process in processes)
-        size = max(1, min(PROCESSES_AT_ONCE, SPOOL_BYTES_AT_ONCE // longest))
-        for turn, first in enumerate(range(0, len(processes), size)):
-            some = processes[first : first + size]
+def _groups(writers: Iterable[Writer]) -> Iterator[_Group]:
+    """As many as fit in one read, so that thousands of short-lived workers cost a few."""
+    ordered = sorted(writers, key=lambda each: (each.attempt, each.forked, each.rank or 0, each.number))
+    for attempt, own in itertools.groupby(ordered, key=lambda each: each.attempt):
+        groups: list[list[Writer]] = []
+        size = 0
+        for writer in own:
+            size += writer.offset
+            if not groups or size > SPOOL_BYTES_AT_ONCE or len(groups[-1]) == PROCESSES_AT_ONCE:
+                groups.append([])
+                size = writer.offset
+            groups[-1].append(writer)
+        for turn, some in enumerate(groups):
             yield _Group(turn, attempt, [each.number for each in some], max(each.offset for each in some))
 
 
@@ -119,10 +123,10 @@ class _Reader:
         return Chart(axis=self._axis, width=width, lines=lines, notes=notes)
 
 
-async def chart(database: Database, run: LiveRun, name: str, axis: Axis, span: Span) -> Chart:
+async def chart(database: Database, run: RunView, name: str, axis: Axis, span: Span) -> Chart:
     """By time whatever was asked, if no point has a step. Each attempt's lowest ranks are always read."""
     reader, skipped = _Reader(run.id, name, axis, span), 0
-    groups = sorted(_groups(run))
+    groups = sorted(_groups((await origins.writers(database, run, name)).values()))
     for group in groups:
         if group.turn and reader.points >= POINT_BUDGET:
             skipped += len(group.processes)

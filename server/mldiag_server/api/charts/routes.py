@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from aiohttp import web
 
-from mldiag_server.access import HUB
+from mldiag_server.access import SERVICE
 from mldiag_server.api import views
 from mldiag_server.api.routes import RUN, answer, metric_of, run_of
 
@@ -37,7 +37,7 @@ def _span(request: web.Request) -> Span:
 async def chart(request: web.Request) -> web.Response:
     from mldiag_server.api.charts import buckets, recorded, system
 
-    run, database = await run_of(request), request.app[HUB].database
+    run, database = await run_of(request), request.app[SERVICE].database
     name, axis, span = metric_of(request, run), request.query.get("axis", "step"), _span(request)
     if axis not in ("step", "time"):
         raise web.HTTPBadRequest(text="axis must be step or time")
@@ -55,4 +55,4 @@ async def heat_map(request: web.Request) -> web.Response:
     run = await run_of(request)
     if not (places := views.columns(run, name := metric_of(request, run))):
         raise web.HTTPBadRequest(text=f"{name} is not a system metric; only those have a heat map")
-    return answer(await system.heat_map(request.app[HUB].database, run, places, _span(request)))
+    return answer(await system.heat_map(request.app[SERVICE].database, run, places, _span(request)))

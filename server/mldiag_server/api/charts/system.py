@@ -12,9 +12,10 @@ import numpy as np
 from sqlalchemy import Connection
 
 from mldiag_schema.charts import Chart, HeatMap, HeatRow
+from mldiag_server.api import origins
 from mldiag_server.api.charts import buckets
 from mldiag_server.api.charts.buckets import Buckets, Numbers, Span
-from mldiag_server.live import LiveRun
+from mldiag_server.runs.view import RunView
 from mldiag_server.store import samples
 from mldiag_server.store.database import Database
 
@@ -97,14 +98,14 @@ def _median(values: Numbers) -> float:
     return float(np.median(values)) if len(values) else math.nan
 
 
-def _instants(run: LiveRun, places: Places) -> int:
+def _instants(run: RunView, places: Places) -> int:
     """How many samples of each host one answer may read."""
     hosts = max(collections.Counter(host.attempt for host in run.hosts.values()).values(), default=1)
     values = max(len(layout.series) for layout in run.layouts.values() if layout.number in places)
     return max(MIN_INSTANTS, min(ROW_BUDGET, VALUE_BUDGET // values) // hosts)
 
 
-async def chart(database: Database, run: LiveRun, places: Places, span: Span) -> Chart:
+async def chart(database: Database, run: RunView, places: Places, span: Span) -> Chart:
     """Hosts and their devices share a line."""
     instants = _instants(run, places)
 
@@ -122,15 +123,14 @@ async def chart(database: Database, run: LiveRun, places: Places, span: Span) ->
     return await database.read(draw)
 
 
-async def heat_map(database: Database, run: LiveRun, places: Places, span: Span) -> HeatMap:
+async def heat_map(database: Database, run: RunView, places: Places, span: Span) -> HeatMap:
     """A row is a rank through all attempts. Of many, each band of neighbours shows its most unusual one."""
-    roles, instants = run.training_roles(list(run.hosts.values())), _instants(run, places)
-    keys, names = {}, {}
-    for host in (host for host in run.hosts.values() if host.role in roles):
-        rank = next(iter(run.ranks_of(host)), None)
-        # Pods that share no framework may all call themselves rank 0, so the slot tells them apart.
-        keys[host.number] = key = host.slot or host.pod
-        names[key] = (host.pod, rank)
+    instants, keys, names = _instants(run, places), {}, {}
+    for number, host in (await origins.hosts(database, run)).items():
+        if not host.helper:
+            # Pods that share no framework may all call themselves rank 0, so the slot tells them apart.
+            keys[number] = key = host.slot or host.pod
+            names[key] = (host.pod, host.rank)
     order = sorted(names, key=lambda key: (names[key][1] is None, names[key][1], key))
     index = {key: row for row, key in enumerate(order)}
     row_of = {number: index[key] for number, key in keys.items()}

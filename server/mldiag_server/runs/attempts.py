@@ -7,12 +7,13 @@ a new life at about the same time. One host's new life, while its peers go on, b
 from __future__ import annotations
 
 import math
+from typing import Any
 
 from mldiag_schema.records import Attempt, Host, Placement
 from mldiag_schema.resources import RunPhase
 from mldiag_server.diagnosis import lives
-from mldiag_server.ingest import steps
-from mldiag_server.live import LiveRun
+from mldiag_server.runs import steps
+from mldiag_server.runs.state import RunState
 
 MAX_RESTARTS = 16
 MAX_EXITS = 64  # more than of restarts, so that each life that is kept has its exit
@@ -20,63 +21,51 @@ MAX_UNSEEN = 100  # the workload's count of restarts is a label, and anyone can 
 RUN_AHEAD_SECONDS = 10  # for which a host may still record steps after a peer has gone
 
 
-def observe(run: LiveRun, placement: Placement) -> Host:
-    """Adds a host, or updates it. What it once showed of its failures and restarts is kept."""
-    known = run.by_uid.get(placement.uid)
-    if known is None:
-        attempt = _attempt_of_new(run, placement)
-        host = Host(
-            **dict(placement), number=len(run.hosts), attempt=attempt.number, joined=placement.created
-        )
-        if attempt.unseen or host.created < attempt.started:
-            _backdate(run, attempt, host.created)
-        run.touch(host)
-        return host
+def observe(run: RunState, placement: Placement) -> Host:
+    """Adds a host, or updates it."""
+    if known := run.hosts_by_uid.get(placement.uid):
+        return run.update(known, **merged(known, placement))
+    attempt = _attempt_of_new(run, placement)
+    if attempt.unseen or placement.created < attempt.started:
+        _backdate(run, attempt, placement.created)
+    return run.put(
+        Host(**dict(placement), number=run.next_host, attempt=attempt.number, joined=placement.created)
+    )
+
+
+def merged(known: Host, placement: Placement) -> dict[str, Any]:
+    """The host's new fields. A pod's status forgets earlier failures and restarts, and we do not."""
     exits = {(each.container, each.time, each.code): each for each in known.exits + placement.exits}
-    facts = dict(placement) | {
+    set_once = ("gone", "started", "terminating", "disruption", "disrupted")
+    return dict(placement) | {
         "exits": sorted(exits.values(), key=lambda each: each.time)[-MAX_EXITS:],
         "restarts": sorted({*known.restarts, *placement.restarts})[-MAX_RESTARTS:],
-        "gone": known.gone or placement.gone,
-        **{
-            kept: getattr(known, kept)
-            for kept in ("started", "terminating", "disruption", "disrupted")
-            if getattr(known, kept)
-        },
+        **{name: getattr(known, name) for name in set_once if getattr(known, name)},
     }
-    for name, value in facts.items():
-        if getattr(known, name) != value:
-            setattr(known, name, value)
-            run.touch(known)
-    return known
 
 
-def set_phase(run: LiveRun, phase: RunPhase, when: float) -> None:
-    record = run.record
-    if phase == record.phase or record.phase.final:
+def set_phase(run: RunState, phase: RunPhase, when: float) -> None:
+    if phase == run.record.phase or run.record.phase.final:
         return
-    if phase == RunPhase.FAILED and not record.attempts and when < run.loaded:
-        _begin(run, 0, when).unseen = True  # it ran and failed while the operator was away
-    record.phase = phase
-    if phase.final:
-        record.finished = when
-    if record.attempts and (phase.final or phase == RunPhase.SUSPENDED):
-        latest = record.attempts[-1]
-        latest.ended, latest.awaits_evidence = latest.ended or when, True
+    if phase == RunPhase.FAILED and not run.record.attempts and when < run.loaded:
+        _begin(run, 0, when, unseen=True)  # it ran and failed while the operator was away
+    run.update(run.record, phase=phase, finished=when if phase.final else None)
+    if run.record.attempts and (phase.final or phase == RunPhase.SUSPENDED):
+        latest = run.record.attempts[-1]
+        run.put_attempt(latest.replace(ended=latest.ended or when, awaits_evidence=True))
         follow_restarts(run, when)
-    run.touch(record)
 
 
-def count_restarts(run: LiveRun, generation: int, by: float) -> None:
+def count_restarts(run: RunState, generation: int, by: float) -> None:
     """The workload had been restarted this often by then. Attempts of which no pod was seen are added."""
     attempts = run.record.attempts
     following = attempts[-1].generation + 1 if attempts else 0
     for missed in range(max(following, generation + 1 - MAX_UNSEEN), generation + 1):
-        _begin(run, missed, by).unseen = True
+        _begin(run, missed, by, unseen=True)
 
 
-def follow_restarts(run: LiveRun, now: float) -> bool:
-    """Begins an attempt where all training hosts have begun a new life. Returns whether it did."""
-    began = False
+def follow_restarts(run: RunState, now: float) -> None:
+    """Begins an attempt where all training hosts have begun a new life."""
     while run.record.attempts and (restart := _whole_restart(run)):
         last = max(start for start, _ in restart)
         completed = run.record.phase == RunPhase.COMPLETED
@@ -85,11 +74,9 @@ def follow_restarts(run: LiveRun, now: float) -> bool:
         if now < last + lives.VERDICT_SECONDS and run.record.attempts[-1].ended is None:
             break
         _move_to_new_attempt(run, restart)
-        began = True
-    return began
 
 
-def _whole_restart(run: LiveRun) -> list[tuple[float, Host]] | None:
+def _whole_restart(run: RunState) -> list[tuple[float, Host]] | None:
     """For each training place, the life with which the job as a whole began again."""
     hosts = [host for host in run.hosts.values() if host.attempt == run.record.attempt]
     places = [
@@ -115,7 +102,7 @@ def _whole_restart(run: LiveRun) -> list[tuple[float, Host]] | None:
     return None
 
 
-def _training_places(run: LiveRun, hosts: list[Host]) -> list[list[Host]]:
+def _training_places(run: RunState, hosts: list[Host]) -> list[list[Host]]:
     places = lives.places(hosts)
     if len(places) == len(hosts) and not any(host.restarts for host in hosts):  # the quick test first
         return []
@@ -124,7 +111,7 @@ def _training_places(run: LiveRun, hosts: list[Host]) -> list[list[Host]]:
 
 
 def _trained_meanwhile(
-    run: LiveRun, hosts: list[Host], first: float, restart: list[tuple[float, Host]]
+    run: RunState, hosts: list[Host], first: float, restart: list[tuple[float, Host]]
 ) -> bool:
     """If an old life went on training after the first new one began, the job itself never stopped."""
     last = max(start for start, _ in restart)
@@ -136,28 +123,27 @@ def _trained_meanwhile(
     )
 
 
-def _move_to_new_attempt(run: LiveRun, restart: list[tuple[float, Host]]) -> None:
+def _move_to_new_attempt(run: RunState, restart: list[tuple[float, Host]]) -> None:
     old = run.record.attempts[-1]
     new = _begin(run, old.generation, min(start for start, _ in restart))
     joined = {host.number: start for start, host in restart}
     hosts = [host for host in run.hosts.values() if host.attempt == old.number]
     for host in hosts:
         if host.number in joined or host.created >= new.started:
-            host.attempt, host.joined = new.number, joined.get(host.number, host.created)
-            run.touch(host)
-    # What the new lives have reported so far was put down to the old attempt.
-    old.first_step = old.last_step = old.first_progress = old.last_progress = None
+            run.update(host, attempt=new.number, joined=joined.get(host.number, host.created))
+    # What the new lives have reported so far was put down to the old attempt, so both are counted afresh.
+    unknown = dict.fromkeys(("first_step", "last_step", "first_progress", "last_progress"))
+    run.put_attempt(run.record.attempts[old.number].replace(**unknown))
     processes = [process for host in hosts for process in run.processes.get(host.number, {}).values()]
     for process in sorted(processes, key=lambda process: process.state.started):
         if process.attempt == old.number:
-            process.attempt = run.attempt_at(run.hosts[process.host], process.state.started)
-            run.touch(process)
-            steps.note(run, process, None, run.history.skew(process.host))
+            attempt = run.attempt_at(run.hosts[process.host], process.state.started)
+            steps.follow(run, run.update(process, attempt=attempt), None, run.history.skew(process.host))
 
 
-def _attempt_of_new(run: LiveRun, new: Placement) -> Attempt:
-    attempts = run.record.attempts
+def _attempt_of_new(run: RunState, new: Placement) -> Attempt:
     count_restarts(run, new.generation, new.created)
+    attempts = run.record.attempts
     latest = attempts[-1]
     if new.generation < latest.generation or (
         new.created < latest.started and (new.terminating or new.ended)
@@ -170,29 +156,31 @@ def _attempt_of_new(run: LiveRun, new: Placement) -> Attempt:
     return latest
 
 
-def _backdate(run: LiveRun, attempt: Attempt, started: float) -> None:
+def _backdate(run: RunState, attempt: Attempt, started: float) -> None:
     """After an outage pods are seen in any order, so a later one may show that its attempt began earlier."""
-    attempt.started, attempt.unseen = min(attempt.started, started), False
+    run.put_attempt(attempt.replace(started=min(attempt.started, started), unseen=False))
     for earlier in reversed(run.record.attempts[: attempt.number]):
-        earlier.ended = max(min(earlier.ended or started, started), 0 if earlier.unseen else earlier.started)
+        ended = min(earlier.ended or started, started)
         if not earlier.unseen:
+            run.put_attempt(earlier.replace(ended=max(ended, earlier.started)))
             break
-        earlier.started = min(earlier.started, started)
-    run.touch(run.record)
+        run.put_attempt(earlier.replace(started=min(earlier.started, started), ended=ended))
 
 
-def _begin(run: LiveRun, generation: int, started: float) -> Attempt:
+def _begin(run: RunState, generation: int, started: float, unseen: bool = False) -> Attempt:
     """An attempt may come to light after its end, and then takes that end over from the one before it."""
-    record = run.record
-    attempt = Attempt(
-        number=len(record.attempts), generation=generation, started=started, awaits_evidence=True
-    )
-    attempt.ended = record.finished
-    for before in record.attempts[-1:]:
+    ended = run.record.finished
+    for before in run.record.attempts[-1:]:
         if before.ended and before.ended > started + 1:
-            attempt.ended = before.ended
-        before.ended, before.awaits_evidence = min(before.ended or started, started), True
-    record.attempt = attempt.number
-    record.attempts.append(attempt)
-    run.touch(record)
+            ended = before.ended
+        run.put_attempt(before.replace(ended=min(before.ended or started, started), awaits_evidence=True))
+    attempt = Attempt(
+        number=len(run.record.attempts),
+        generation=generation,
+        started=started,
+        ended=ended,
+        unseen=unseen,
+        awaits_evidence=True,
+    )
+    run.update(run.record, attempt=attempt.number, attempts=[*run.record.attempts, attempt])
     return attempt

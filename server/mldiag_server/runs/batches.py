@@ -1,0 +1,107 @@
+"""Applies one validated batch from one pod to its run."""
+
+from __future__ import annotations
+
+import collections
+
+from mldiag_schema import wire
+from mldiag_schema.records import Host, Layout, Process
+from mldiag_server.runs import captures, declarations, steps
+from mldiag_server.runs.pods import ConnectedPod, Refused
+from mldiag_server.runs.state import RunState
+from mldiag_server.store import blocks, samples
+
+MAX_METRIC_NAMES = 10_000
+MAX_LAYOUTS = 20_000
+MAX_RUNNING_PROCESSES = 50_000  # in one pod
+
+
+def apply(run: RunState, pod: ConnectedPod, batch: wire.Batch, now: float) -> dict[str, int]:
+    """Returns how far the spool of each of its processes will be stored after the next commit."""
+    if run.connected.get(pod.host) is not pod:
+        raise Refused("the pod has connected again")
+    host = run.hosts[pod.host]
+    known = run.processes.get(host.number, {})
+    if len(known) >= MAX_RUNNING_PROCESSES and any(update.key not in known for update in batch.processes):
+        raise Refused(f"a pod may have at most {MAX_RUNNING_PROCESSES:,} processes that record at a time")
+    run.history.heard(host.number, now, now - batch.sent, batch.device)
+    for sample in batch.samples:
+        _add_sample(run, pod, sample)
+    # The oldest first, since an attempt's first step is that of the first process to be heard.
+    updates = sorted(batch.processes, key=lambda update: update.state.started if update.state else 0)
+    offsets = {update.key: _update_process(run, pod, update, batch).offset for update in updates}
+    for report in batch.profiles:
+        captures.take_report(run, host, report, now)
+    for inspection in batch.inspections:
+        pod.answered(inspection)
+    # Not final for good: a sidecar starts again when its pod is restarted in place.
+    run.update(host, reported=True, unavailable=batch.unavailable, drained=batch.final)
+    return offsets
+
+
+def _add_sample(run: RunState, pod: ConnectedPod, sample: wire.Sample) -> None:
+    if sample.series is not None:
+        pod.layouts.pop(sample.layout, None)
+        if known := run.layout_of(sample.series):
+            pod.layouts[sample.layout] = known
+        elif len(run.layouts) < MAX_LAYOUTS:  # the user's own points matter more, so there is no refusal
+            new = Layout(number=len(run.layouts), series=sample.series)
+            pod.layouts[sample.layout] = run.put(new, notable=False)
+    if layout := pod.layouts.get(sample.layout):
+        run.history.sampled(pod.host, layout, sample.time, sample.values)
+        run.unsaved.rows.append(samples.row(run.id, pod.host, layout.number, sample.time, sample.values))
+
+
+def _update_process(
+    run: RunState, pod: ConnectedPod, update: wire.ProcessUpdate, batch: wire.Batch
+) -> Process:
+    host = run.hosts[pod.host]
+    before = run.processes.get(host.number, {}).get(update.key) or Process(
+        number=run.next_process, host=host.number, key=update.key, attempt=host.attempt
+    )
+    state = _corrected(update.state, before, host) if update.state else before.state
+    process = before.replace(
+        state=state, pulse=update.pulse or before.pulse, attempt=run.attempt_at(host, state.started)
+    )
+    if update.pulse:
+        run.history.pulsed(process.number, update.pulse)
+        steps.follow(run, process, before.pulse, run.history.skew(host.number))
+    # A chunk that starts earlier was sent before. Our answer tells the sidecar where to go on.
+    if update.chunk and process.offset <= update.chunk.start < update.chunk.end:
+        process = _add_chunk(run, process, update.chunk)
+
+    # A pulse alone is not worth a write, except for a stack that stands still: that must outlive the pod.
+    still = bool(process.pulse and process.pulse.stands_still(batch.sent))
+    newly_still = still and process.key not in pod.standing_still
+    if still and not state.ended:
+        pod.standing_still.add(process.key)
+    else:
+        pod.standing_still.discard(process.key)
+    if process.offset != before.offset or update.state or newly_still or batch.final:
+        run.put(process, notable=(state, process.lost) != (before.state, before.lost))
+    else:
+        run.hold(process)
+    return process
+
+
+def _corrected(state: wire.ProcessState, before: Process, host: Host) -> wire.ProcessState:
+    """The first news of its end stands, and the pod's rank is better than a process's guess."""
+    rank = state.rank if state.knows_rank or host.rank is None else host.rank
+    return state.model_copy(update={"ended": before.state.ended or state.ended, "rank": rank})
+
+
+def _add_chunk(run: RunState, process: Process, chunk: wire.Chunk) -> Process:
+    lost = collections.Counter(process.lost)
+    lost.update({"garbled": chunk.garbled, "gaps in the spool": int(chunk.start > process.offset)})
+    names, points = run.names.recorded, []
+    for record in chunk.records:
+        if isinstance(record, wire.Declaration):
+            declarations.merge(run, process, record)
+        elif record.name in names or len(names) < MAX_METRIC_NAMES:
+            points.append(record)
+        else:
+            lost["too many metric names"] += 1
+    if new := {point.name for point in points} - names:
+        run.update(run.names, recorded=names | new)
+    run.unsaved.rows += blocks.rows(run.id, process.number, chunk.start, points)
+    return process.replace(offset=chunk.end, lost=dict(+lost))

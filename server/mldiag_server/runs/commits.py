@@ -1,0 +1,100 @@
+"""Stores a run's changes, and the messages about them, one transaction at a time.
+
+Memory is ahead of the store, and a sidecar is acknowledged only once the store has caught up. A commit
+that fails keeps its rows, and the next one writes them again. Writing a row twice changes nothing, so
+it does not matter whether the failed commit had happened, and recovery has nothing to read.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import time
+from collections.abc import Callable, Iterable
+
+from mldiag_server.runs.events import Announcer
+from mldiag_server.runs.state import RunState, Unsaved
+from mldiag_server.store import documents, outbox
+from mldiag_server.store.database import Changes, Database, StoreError
+from mldiag_server.store.outbox import Message, StatusChanged
+
+
+class Committer:
+    def __init__(
+        self,
+        run: RunState,
+        database: Database,
+        unsent: dict[int, Message],
+        on_messages: Callable[[RunState], None],
+    ) -> None:
+        self.unsent = unsent
+        """The run's stored outbox, by the messages' ids, in order."""
+        self.failed = False
+        """Whether the latest commit did."""
+        self._run, self._database, self._on_messages = run, database, on_messages
+        self._announcer = Announcer(run)
+        self._changes = Changes()
+        self._messages: dict[int, Message] = {}
+        """Those among the changes."""
+        self._last_id = max(unsent, default=0)
+        self._sent: list[int] = []
+        self._writing: asyncio.Task[None] | None = None
+        self._stopped = False
+
+    @property
+    def idle(self) -> bool:
+        return self._stopped or not (self._run.unsaved or self._changes or self._sent or self._writing)
+
+    async def commit(self) -> None:
+        """Returns once all changes so far are stored. Callers share transactions, however many they are."""
+        if self._writing:  # it may have begun before the caller's change
+            await asyncio.shield(self._writing)
+        if not self.idle:
+            self._writing = self._writing or asyncio.create_task(self._write())
+            await asyncio.shield(self._writing)
+
+    def sent(self, ids: Iterable[int]) -> None:
+        """The next commit deletes these messages."""
+        self._sent += [each for each in ids if self.unsent.pop(each, None)]
+
+    async def stop(self) -> None:
+        """Nothing is written once this has returned."""
+        self._stopped = True
+        await asyncio.gather(*filter(None, [self._writing]), return_exceptions=True)
+
+    async def _write(self) -> None:
+        try:
+            self._gather()
+            await self._database.write(self._changes)
+            self.failed = False
+        except StoreError:
+            self.failed = True
+            raise
+        finally:
+            self._writing = None
+        stored, self._changes, self._messages = self._messages, Changes(), {}
+        self.unsent |= stored
+        if stored:
+            self._on_messages(self._run)
+
+    def _gather(self) -> None:
+        run, changes = self._run, self._changes
+        unsaved, run.unsaved = run.unsaved, Unsaved()
+        for key, record in unsaved.records.items():
+            if record is None:
+                changes.delete(*documents.place(run.id, key))
+            else:
+                changes.put(*documents.row(run.id, record))
+        for table, row in unsaved.rows:
+            changes.put(table, row)
+        messages = [*self._announcer.news(unsaved), *unsaved.messages]
+        if unsaved.notable and not any(isinstance(each, StatusChanged) for each in self._messages.values()):
+            # Only the latest status is ever written, so one such message stands for all before it.
+            self.sent([key for key, each in self.unsent.items() if isinstance(each, StatusChanged)])
+            messages.append(StatusChanged())
+        for message in messages:
+            # A clock's reading, since an id must not come again after the outbox has been emptied.
+            self._last_id = max(self._last_id + 1, time.time_ns())
+            self._messages[self._last_id] = message
+            changes.put(*outbox.row(run.id, self._last_id, message))
+        while self._sent:
+            changes.delete(*outbox.place(run.id, self._sent.pop()))

@@ -1,0 +1,282 @@
+"""The door to this room: finds and loads runs, and carries out every change that others ask for."""
+
+from __future__ import annotations
+
+import asyncio
+import collections
+import contextlib
+import logging
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
+from typing import TypedDict, Unpack
+
+from mldiag_schema import wire
+from mldiag_schema.records import Host, Placement, Run, Session
+from mldiag_schema.resources import CaptureOptions, RunPhase
+from mldiag_server.runs import archiving, attempts, batches, captures, upkeep
+from mldiag_server.runs.commits import Committer
+from mldiag_server.runs.pods import ConnectedPod, Refused, Socket
+from mldiag_server.runs.state import RunState
+from mldiag_server.runs.view import RunView
+from mldiag_server.store import archive, documents, outbox, samples
+from mldiag_server.store.database import Database, StoreError, migrate
+from mldiag_server.store.outbox import Message
+from mldiag_server.store.volume import Volume
+
+IDLE_SECONDS = 600  # after which a finished run leaves memory
+THIN_EVERY_SECONDS = 300
+LATE_SECONDS = 3  # between two ticks, which are a second apart, shows that sidecars have waited for us
+
+log = logging.getLogger(__name__)
+
+
+class PlatformFacts(TypedDict, total=False):
+    """The fields of a run that the platform knows best."""
+
+    created: float
+    options: dict[str, str]
+    gcs_path: str | None
+    warnings: list[str]
+    last_capture_id: str
+
+
+@dataclass
+class _Loaded:
+    state: RunState
+    committer: Committer
+    used: float
+
+
+class RunService:
+    def __init__(self, database: Database, volume: Volume) -> None:
+        self.database, self.volume = database, volume
+        self.on_messages: Callable[[RunView], None] = lambda run: self.sent(run, self.unsent(run))
+        """Called when a run's outbox has new messages. Until someone sets it, they are thrown away."""
+        self.started = time.time()
+        self._stored: dict[str, tuple[int, Run]] = {}
+        """By UID. The record of a run that is loaded is out of date here."""
+        self._loaded: dict[str, _Loaded] = {}
+        self._loading = asyncio.Lock()
+        self._left_unsent: set[int] = set()
+
+    async def open(self) -> None:
+        await self.database.change(migrate)
+        self._stored = {run.uid: (key, run) for key, run in await self.database.read(documents.all_runs)}
+        self._left_unsent = await self.database.read(outbox.runs_with_messages)
+
+    def hang_up(self) -> None:
+        for loaded in self._loaded.values():
+            for pod in loaded.state.connected.values():
+                pod.socket.close()
+
+    async def close(self) -> None:
+        commits = (loaded.committer.commit() for loaded in self._loaded.values())
+        await asyncio.gather(*commits, return_exceptions=True)  # what fails was never acknowledged
+        await self.database.close()
+
+    # Finding runs
+
+    def record(self, uid: str) -> Run | None:
+        if loaded := self._loaded.get(uid):
+            return loaded.state.record
+        return self._stored[uid][1] if uid in self._stored else None
+
+    def records(self, namespace: str | None = None) -> list[Run]:
+        """The newest first."""
+        own = (run for _, run in self._stored.values() if namespace in (None, run.namespace))
+        current = (self.record(run.uid) or run for run in own)
+        return sorted(current, key=lambda run: (run.created, self._stored[run.uid][0]), reverse=True)
+
+    def find(self, namespace: str, name: str) -> Run | None:
+        """A run by its own name, or else the newest with this workload or display name."""
+        runs = self.records(namespace)
+        fields = map(attrgetter, ("name", "workload.name", "display_name"))
+        return next((run for field in fields for run in runs if field(run) == name), None)
+
+    def in_memory(self) -> list[RunView]:
+        return [loaded.state for loaded in self._loaded.values()]
+
+    async def load(self, record: Run) -> RunView:
+        """A run that is not stored yet is stored first."""
+        if record.uid not in self._loaded:
+            async with self._loading:
+                if record.uid not in self._loaded:
+                    self._loaded[record.uid] = await self._read(record)
+        loaded = self._loaded[record.uid]
+        loaded.used = time.monotonic()
+        return loaded.state
+
+    async def _read(self, record: Run) -> _Loaded:
+        if new := record.uid not in self._stored:
+            created = await self.database.change(partial(documents.create_run, run=record))
+            self._stored[record.uid] = (created, record)
+        run_id, record = self._stored[record.uid]
+        state = RunState(run_id, record, await self.database.read(partial(documents.of_run, run_id=run_id)))
+        state.unsaved.notable = new
+        unsent = await self.database.read(partial(outbox.of_run, run_id=run_id))
+        self._left_unsent.discard(run_id)
+        committer = Committer(state, self.database, unsent, lambda run: self.on_messages(run))
+        return _Loaded(state, committer, time.monotonic())
+
+    @staticmethod
+    def _state(run: RunView) -> RunState:
+        assert isinstance(run, RunState)  # every view is one that `load` gave out
+        return run
+
+    # What the platform sees
+
+    async def observe(self, run: RunView, placement: Placement) -> Host | None:
+        """Adds a host or updates it. None if it belongs to an attempt that has been archived."""
+        if placement.uid not in run.hosts_by_uid and run.archive.attempts and placement.ended:
+            past = await self.database.read(partial(archive.host, run_id=run.id, uid=placement.uid))
+            if past:
+                archiving.amend(self._state(run), past, placement)
+                return None
+        return attempts.observe(self._state(run), placement)
+
+    def mark_gone(self, run: RunView, hosts: Iterable[Host]) -> None:
+        for host in list(hosts):
+            self._state(run).update(host, gone=True)
+
+    def set_phase(self, run: RunView, phase: RunPhase, when: float, restarts: int = 0) -> None:
+        """`restarts` is the workload's own count, by which attempts are added of which no pod was seen."""
+        if restarts:
+            attempts.count_restarts(self._state(run), restarts, when)
+        attempts.set_phase(self._state(run), phase, when)
+
+    def update(self, run: RunView, **facts: Unpack[PlatformFacts]) -> None:
+        self._state(run).update(run.record, notable=True, **facts)
+
+    async def delete(self, uid: str) -> None:
+        """Its objects in a bucket are left alone."""
+        if uid not in self._stored:
+            return
+        run_id, record = self._stored.pop(uid)
+        if loaded := self._loaded.pop(uid, None):
+            for pod in loaded.state.connected.values():
+                pod.socket.close()
+            await loaded.committer.stop()
+        await asyncio.to_thread(self.volume.remove, record)
+        await self.database.change(partial(documents.delete_run, run_id=run_id))
+
+    # Sidecars
+
+    @contextlib.contextmanager
+    def connect(self, run: RunView, host: int, socket: Socket) -> Iterator[ConnectedPod]:
+        """It takes the place of any earlier connection of that host."""
+        state = self._state(run)
+        if earlier := state.connected.get(host):
+            earlier.socket.close()
+        pod = state.connected[host] = ConnectedPod(host, socket)
+        state.unsaved.notable = True
+        try:
+            yield pod
+        finally:
+            if state.connected.get(host) is pod:
+                del state.connected[host]
+                state.unsaved.notable = True
+
+    async def offsets(self, run: RunView, pod: ConnectedPod) -> dict[str, int]:
+        """How far the spools of the pod's processes are stored."""
+        if pod.host not in run.hosts:
+            raise Refused("the pod's attempt is long over")
+        offsets = {key: process.offset for key, process in run.processes.get(pod.host, {}).items()}
+        await self._commit_for_sidecar(run)
+        return offsets
+
+    async def accept(self, run: RunView, pod: ConnectedPod, batch: wire.Batch, now: float) -> dict[str, int]:
+        """Returns once the batch is stored, with the offsets of its processes."""
+        state = self._state(run)
+        pod.reporting = {update.key for update in batch.processes}
+        if keys := archiving.maybe_folded(state, pod, batch):
+            lookup = partial(archive.processes, run_id=run.id, host=pod.host, keys=keys)
+            archiving.bring_back(state, await self.database.read(lookup))
+        offsets = batches.apply(state, pod, batch, now)
+        await self._commit_for_sidecar(run)
+        return offsets
+
+    async def _commit_for_sidecar(self, run: RunView) -> None:
+        await self.commit(run)
+        if run.record.uid not in self._loaded:
+            raise Refused(f"run {run.record.name} has been deleted")
+
+    async def begin_capture(self, run: RunView, name: str, request: str, options: CaptureOptions) -> Session:
+        """The session is stored before any host hears of it, so that a restart cannot start it twice."""
+        session = captures.begin(self._state(run), name, request, options, time.time())
+        await self.commit(run)
+        captures.send(self._state(run), session)
+        return session
+
+    async def inspect(self, run: RunView, host: int) -> wire.Inspection | None:
+        pod = self._state(run).connected.get(host)
+        return await pod.inspect() if pod else None
+
+    # Commits and the outbox
+
+    async def commit(self, run: RunView) -> None:
+        """Returns once all changes so far are stored. Without this call, the next tick stores them."""
+        if loaded := self._loaded.get(run.record.uid):
+            await loaded.committer.commit()
+
+    def unsent(self, run: RunView) -> dict[int, Message]:
+        """The run's stored messages, by their ids, in order."""
+        loaded = self._loaded.get(run.record.uid)
+        return dict(loaded.committer.unsent) if loaded else {}
+
+    def sent(self, run: RunView, ids: Iterable[int]) -> None:
+        if loaded := self._loaded.get(run.record.uid):
+            loaded.committer.sent(ids)
+
+    def left_unsent(self, uid: str) -> bool:
+        """Whether an earlier process left messages of this run behind."""
+        return uid in self._stored and self._stored[uid][0] in self._left_unsent
+
+    # Time
+
+    async def keep_time(self) -> None:
+        last = time.monotonic()
+        while True:
+            await asyncio.sleep(1)
+            # A tick waits for its commits, so a slow store shows here just as a busy event loop does.
+            late, last = time.monotonic() - last > LATE_SECONDS, time.monotonic()
+            await self.tick(time.time(), late)
+
+    async def tick(self, now: float, late: bool = False) -> None:
+        """`late` is whether the server has kept sidecars waiting since the last tick."""
+        blamed: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
+        for uid, (_, stored) in self._stored.items():  # by namespace: no tenant learns of another's incidents
+            if nodes := (self.record(uid) or stored).blamed_nodes:
+                blamed[stored.namespace].update(nodes)
+        await asyncio.gather(*(self._tick(each, now, late, blamed) for each in list(self._loaded.values())))
+
+    async def _tick(
+        self, loaded: _Loaded, now: float, late: bool, blamed: Mapping[str, collections.Counter[str]]
+    ) -> None:
+        run, record = loaded.state, loaded.state.record
+        try:
+            if late or loaded.committer.failed:
+                run.history.interrupted(now)
+            elsewhere = blamed[record.namespace] - collections.Counter(record.blamed_nodes)
+            leaving = upkeep.tick(run, now, elsewhere)
+            await loaded.committer.commit()
+            if leaving:
+                archiving.drop_from_memory(run, leaving)
+        except Exception as error:  # one run's trouble must not stop the others
+            log.warning("%s: %s", record.name, error, exc_info=not isinstance(error, StoreError))
+        unused = time.monotonic() - loaded.used > IDLE_SECONDS and not run.connected
+        if unused and record.phase.final and loaded.committer.idle and self._loaded.get(record.uid) is loaded:
+            del self._loaded[record.uid]
+            self._stored[record.uid] = (run.id, run.record)
+
+    async def keep_thinning(self) -> None:
+        while True:
+            await asyncio.sleep(THIN_EVERY_SECONDS)
+            try:
+                for run_id, _ in list(self._stored.values()):
+                    while await self.database.change(partial(samples.thin, run_id=run_id, now=time.time())):
+                        await asyncio.sleep(0.5)
+            except StoreError as error:
+                log.warning("cannot thin system metrics: %s", error)

@@ -1,0 +1,133 @@
+"""A run in memory, and the changes to it that are not stored yet.
+
+Records are immutable, so a change replaces one. That all happens on the event loop, between two `await`s,
+which is why no lock is needed.
+"""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from mldiag_schema import records, wire
+from mldiag_schema.records import Attempt, Host, HostProfile, Incident, Layout, Process, Record, Run, Session
+from mldiag_server.diagnosis.history import History
+from mldiag_server.diagnosis.tracker import IncidentTracker
+from mldiag_server.runs.pods import ConnectedPod
+from mldiag_server.runs.view import RunView
+from mldiag_server.store import documents
+from mldiag_server.store.database import Rows
+from mldiag_server.store.outbox import Message
+
+R = TypeVar("R", bound=Record)
+_LayoutKey = tuple[tuple[str, tuple[tuple[str, str], ...]], ...]
+
+
+def _layout_key(series: list[wire.Series]) -> _LayoutKey:
+    return tuple((each.name, tuple(each.labels.items())) for each in series)
+
+
+@dataclass
+class Unsaved:
+    """All of it goes into one transaction, so that points are never stored without their spool's offset."""
+
+    records: dict[documents.Key, Record | None] = field(default_factory=dict)
+    """None for one that is to be deleted."""
+    rows: Rows = field(default_factory=list)
+    messages: list[Message] = field(default_factory=list)
+    notable: bool = False
+    """Something has changed that the run's status should show at once."""
+
+    def __bool__(self) -> bool:
+        return bool(self.records or self.rows or self.messages or self.notable)
+
+
+class RunState(RunView):
+    def __init__(self, run_id: int, record: Run, stored: Iterable[Record], now: float | None = None) -> None:
+        self.id, self.record = run_id, record
+        self.declared, self.names, self.archive = records.Declared(), records.MetricNames(), records.Archive()
+        self.layouts: dict[int, Layout] = {}
+        self.hosts: dict[int, Host] = {}
+        self.hosts_by_uid: dict[str, Host] = {}
+        self.processes: dict[int, dict[str, Process]] = {}
+        self.sessions: dict[str, Session] = {}
+        self.profiles: dict[str, dict[str, HostProfile]] = {}
+        self.incidents: dict[int, Incident] = {}
+        self.next_host = self.next_process = 0
+        self._layouts_by_key: dict[_LayoutKey, Layout] = {}
+        for each in stored:
+            self.hold(each)
+
+        # What follows is never stored: the time for which the server was away is evidence of nothing.
+        self.loaded = now or time.time()
+        self.unsaved = Unsaved()
+        self.connected: dict[int, ConnectedPod] = {}
+        self.history, self.tracker = History(), IncidentTracker()
+        if self.hosts:
+            self.history.interrupted(self.loaded)
+        self.diagnosed = 0.0
+        self.ends_seen: dict[int, float] = {}
+        """When we learned of the end of each attempt that awaits evidence."""
+
+    def hold(self, record: Record) -> None:
+        """Keeps a record in memory only."""
+        match record:
+            case Process():
+                self.processes.setdefault(record.host, {})[record.key] = record
+                self.next_process = max(self.next_process, record.number + 1)
+            case Run():
+                self.record = record
+            case Host():
+                self.hosts[record.number] = self.hosts_by_uid[record.uid] = record
+                self.next_host = max(self.next_host, record.number + 1)
+            case Incident():
+                self.incidents[record.number] = record
+            case Session():
+                self.sessions[record.session] = record
+                self.profiles.setdefault(record.session, {})
+            case HostProfile():
+                self.profiles.setdefault(record.session, {})[record.pod] = record
+            case Layout():
+                self.layouts[record.number] = self._layouts_by_key[_layout_key(record.series)] = record
+            case records.Declared():
+                self.declared = record
+            case records.MetricNames():
+                self.names = record
+            case records.Archive():
+                self.archive = record
+                self.next_host = max(self.next_host, record.next_host)
+                self.next_process = max(self.next_process, record.next_process)
+
+    def put(self, record: R, *, notable: bool = True) -> R:
+        """Keeps a new or changed record, and has the next commit store it."""
+        self.hold(record)
+        self.unsaved.records[documents.key_of(record)] = record
+        self.unsaved.notable |= notable
+        return record
+
+    def update(self, record: R, *, notable: bool = True, **fields: Any) -> R:
+        """Puts the record with these fields, unless it has them already."""
+        if all(getattr(record, name) == value for name, value in fields.items()):
+            return record
+        return self.put(record.replace(**fields), notable=notable)
+
+    def put_attempt(self, attempt: Attempt, *, notable: bool = True) -> None:
+        attempts = list(self.record.attempts)
+        attempts[attempt.number] = attempt
+        self.put(self.record.replace(attempts=attempts), notable=notable)
+
+    def remove(self, record: Host | Process) -> None:
+        """Drops it from memory and from the documents that are loaded with the run."""
+        self.unsaved.records[documents.key_of(record)] = None
+        if isinstance(record, Process):
+            del self.processes[record.host][record.key]
+            self.history.forget(processes=[record.number])
+        else:
+            del self.hosts[record.number], self.hosts_by_uid[record.uid]
+            self.processes.pop(record.number, None)
+            self.history.forget(hosts=[record.number])
+
+    def layout_of(self, series: list[wire.Series]) -> Layout | None:
+        return self._layouts_by_key.get(_layout_key(series))

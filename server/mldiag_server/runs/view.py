@@ -1,0 +1,71 @@
+"""A run as everything outside this room sees it: always current, and with no way to change it."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Collection, Iterator, Mapping
+
+from mldiag_schema.records import (
+    Declared,
+    Host,
+    HostDetail,
+    HostProfile,
+    Layout,
+    MetricNames,
+    Process,
+    Session,
+)
+from mldiag_server.diagnosis.facts import RunFacts
+
+STUCK_AFTER_SECONDS = 10  # past a pod's deadline for stopping
+
+
+class RunView(RunFacts):
+    id: int
+    """Its key in the store."""
+    declared: Declared
+    names: MetricNames
+    layouts: Mapping[int, Layout]
+    hosts_by_uid: Mapping[str, Host]
+    sessions: Mapping[str, Session]
+    profiles: Mapping[str, Mapping[str, HostProfile]]
+    """By session and pod."""
+    connected: Collection[int]
+    """The numbers of the hosts whose sidecar is connected."""
+
+    def all_processes(self) -> Iterator[Process]:
+        return (process for own in self.processes.values() for process in own.values())
+
+    def stuck(self, host: Host, now: float) -> bool:
+        return not host.gone and host.deadline is not None and now > host.deadline + STUCK_AFTER_SECONDS
+
+    def dropped(self) -> dict[str, int]:
+        """Counts of the points that were not stored, by cause."""
+        counts = collections.Counter(self.archive.dropped)
+        for process in self.all_processes():
+            if process.state.dropped or process.lost:
+                counts.update(process.dropped())
+        return dict(counts)
+
+    def incomplete(self) -> list[str]:
+        """Pods that ended before they had delivered everything. Of archived ones, only the first hundred."""
+        ended = (host for host in self.hosts.values() if host.undelivered)
+        return self.archive.incomplete + [host.pod for host in ended if host.number not in self.connected]
+
+    def host_details(self, now: float) -> list[HostDetail]:
+        """Each host in memory, with what its processes say about it."""
+        roles = self.training_roles(list(self.hosts.values()))
+        return [self._detail(host, host.role not in roles, now) for host in self.hosts.values()]
+
+    def _detail(self, host: Host, helper: bool, now: float) -> HostDetail:
+        ranks, processes = self.ranks_of(host), self.processes.get(host.number, {}).values()
+        return HostDetail(
+            **dict(host) | {"rank": ranks[0] if ranks else None},
+            ranks=ranks,
+            helper=helper,
+            reporting=host.number in self.connected,
+            stuck=self.stuck(host, now),
+            sdk=bool(processes or host.folded.count),
+            profiler=any(process.state.profiler_port for process in self.trainers_of(host)),
+            cut_off=host.folded.cut_off or any(process.cut_off for process in processes),
+        )
