@@ -82,18 +82,19 @@ class Fleet:
         step = int(((self.stopped or now) - self.began) / STEP_SECONDS)
         waiting = random.gauss(4, 0.2)
         lines = [
-            {"location": WAIT, "activity": "wait", "seconds": waiting},
-            {"location": WORK, "seconds": max(0, 5 - waiting)},
+            {"location": WAIT, "owner": "u", "activity": "wait", "seconds": waiting},
+            {"location": WORK, "owner": "u", "seconds": max(0, 5 - waiting)},
         ]
         current = lines[0] | {"seconds": 0.3}
         if self.stopped:
-            current = ({"location": STUCK} if rank == self.stuck else lines[0]) | {
+            current = ({"location": STUCK, "owner": "u"} if rank == self.stuck else lines[0]) | {
                 "seconds": now - self.stopped
             }
             lines = [current | {"seconds": 5}]
         pulse = {
             "time": now, "first_step": 0, "step": step, "advances": step + 1, "gaps": [STEP_SECONDS] * 2, "first_advanced": self.began,
-            "advanced": self.began + step * STEP_SECONDS, "current": current, "stack": [current["location"], *STACK], "lines": lines,
+            "advanced": self.began + step * STEP_SECONDS, "current": current, "stack": [current["location"], *STACK],
+            "owners": "u" + "l" * len(STACK), "lines": lines,
         }  # fmt: skip
         process = {"key": "p", "pulse": pulse}
         if count == 0:

@@ -7,6 +7,17 @@
 from mldiag_client.client import Client
 from mldiag_client.errors import CutOff, MldiagError, NotFound, Refused
 from mldiag_client.points import Point
+from mldiag_schema.frames import Frame, Owner
 from mldiag_schema.resources import CaptureOptions
 
-__all__ = ["CaptureOptions", "Client", "CutOff", "MldiagError", "NotFound", "Point", "Refused"]
+__all__ = [
+    "CaptureOptions",
+    "Client",
+    "CutOff",
+    "Frame",
+    "MldiagError",
+    "NotFound",
+    "Owner",
+    "Point",
+    "Refused",
+]

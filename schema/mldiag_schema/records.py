@@ -12,6 +12,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from mldiag_schema import wire
+from mldiag_schema.frames import Frame, WithLocation, WithStack
 from mldiag_schema.resources import (
     MAX_FAILURES,
     CaptureFailure,
@@ -300,13 +301,12 @@ IncidentKind = Literal["Hang", "Straggler", "Slowdown", "Crash", "OutOfMemory", 
 FAILURES = ("Crash", "OutOfMemory", "Preemption")
 
 
-class Culprit(Record):
+class Culprit(Record, WithLocation, WithStack):
     pod: str
     node: str | None
     rank: int | None
-    location: str | None = None
-    """`file:line in function`"""
-    stack: list[str] = Field(default_factory=list)
+    location: Frame | None = None
+    stack: list[Frame] = Field(default_factory=list)
     """Innermost first."""
 
 
@@ -390,15 +390,15 @@ class RankName(Record):
     rank: int | None
 
 
-class StackGroup(Record):
+class StackGroup(Record, WithLocation, WithStack):
     """Processes whose main threads are at the same place."""
 
     state: str
     """An activity such as `work` or `wait`; or `silent`, `unreachable`, `exited` or `unknown`."""
-    location: str | None
-    stack: list[str]
+    location: Frame | None
+    stack: list[Frame]
     hosts: list[RankName]
-    threads: dict[str, list[str]] = Field(default_factory=dict)
+    threads: dict[str, list[Frame]] = Field(default_factory=dict)
     """All threads of the first, if it was asked and answered."""
 
 
@@ -409,11 +409,11 @@ class Stacks(Record):
     """TPU cores by pod."""
 
 
-class RankNow(RankName):
+class RankNow(RankName, WithLocation):
     node: str | None
     state: str
     step: int | None
-    location: str | None
+    location: Frame | None
     blamed: bool
     """It is the culprit of an open incident."""
     metrics: dict[str, float]

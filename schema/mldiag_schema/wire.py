@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, FiniteFloat, TypeAdapter
 
 from mldiag_schema import names
+from mldiag_schema.frames import MAX_FRAMES, Frame, WithLocation, WithStack
 
 UPLINK_PATH = "/v1/uplink"
 UPLOAD_PATH = "/v1/uploads"
@@ -38,8 +39,8 @@ Instant = Seconds
 SessionName = Annotated[str, Field(pattern=names.SESSION_PATTERN)]
 FileName = Annotated[str, AfterValidator(names.profile_file_name)]
 Port = Annotated[int, Field(ge=1, le=65535)]
-Stack = Annotated[list[Text], Field(max_length=128)]
-"""Frames as `file:line in function`, innermost first."""
+Stack = Annotated[list[Frame], Field(max_length=MAX_FRAMES)]
+"""Innermost first."""
 
 
 class Message(BaseModel):
@@ -90,7 +91,7 @@ class Chunk(Message):
     """Lines in this range that could not be read."""
 
 
-class Fault(Message):
+class Fault(Message, WithLocation, WithStack):
     """What ended a process: an exception, a failing `sys.exit`, or a fatal signal.
 
     Of a chain of exceptions, or one that a launcher turned into an exit code, it is the one that started it.
@@ -99,7 +100,7 @@ class Fault(Message):
     time: Instant
     type: Text
     message: Text = ""
-    location: Text | None = None
+    location: Frame | None = None
     stack: Stack = Field(default_factory=list)
     signal: bool = False
     thread: Text | None = None
@@ -165,15 +166,15 @@ class ProcessState(Message):
     """What the SDK could not do there, or did otherwise than the program may expect."""
 
 
-class Line(Message):
+class Line(Message, WithLocation):
     """A line of the user's program, and the time that the main thread has spent on it."""
 
-    location: Text
+    location: Frame
     activity: Literal["work", "wait", "compile", "checkpoint", "evaluate", "profile"] = "work"
     seconds: Seconds = 0
 
 
-class Pulse(Message):
+class Pulse(Message, WithStack):
     """A process's sign of life. The SDK renews it every second, unless it cannot get the GIL."""
 
     time: Instant
@@ -289,7 +290,7 @@ class Inspection(Message):
 
     id: Key
     threads: dict[Key, dict[Text, Stack]] = Field(default_factory=dict, max_length=MAX_PROCESSES)
-    """Stacks by process and thread. A process that did not answer is missing."""
+    """Stacks by process and thread, without their owners. A process that did not answer is missing."""
     cores: list[Core] = Field(default_factory=list, max_length=256)
 
 

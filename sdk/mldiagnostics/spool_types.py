@@ -51,7 +51,9 @@ class _Fault(TypedDict):
     type: str
     message: str
     location: str | None
+    owner: str | None
     stack: list[str]
+    owners: str
     traceback: str
 
 
@@ -100,6 +102,7 @@ class ProcessState(TypedDict):
 
 class Line(TypedDict):
     location: str
+    owner: str
     activity: Activity
     seconds: float
 
@@ -121,6 +124,7 @@ class Pulse(_Pulse, total=False):
     rewound: int
     current: Line
     stack: list[str]
+    owners: str
     tracing: bool
 
 

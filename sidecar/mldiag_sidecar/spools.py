@@ -15,6 +15,7 @@ from typing import TypeVar, cast
 from pydantic import BaseModel, ValidationError
 
 from mldiag_schema import wire
+from mldiag_schema.frames import Frame
 from mldiagnostics import spool
 from mldiagnostics.runtime.stacks.frames import MAX_FRAMES, frame_at, users_index
 from mldiagnostics.spool import ProcessDirectory, Spool
@@ -71,11 +72,12 @@ def fatal_signal(path: Path) -> wire.Fault | None:
         return None
     places = re.findall(r'File "(.{1,500})", line (\d+) in (.{1,200})', text)
     stack = [frame_at(file, int(line), function) for file, line, function in places]
+    redacted = [Frame.parse(str(frame), frame.owner.value) for frame in stack]
     return wire.Fault(
         time=when,
         type=heading[1],
-        location=str(stack[users_index(stack)]) if stack else None,
-        stack=[str(frame) for frame in stack[:MAX_FRAMES]],
+        location=redacted[users_index(stack)] if stack else None,
+        stack=redacted[:MAX_FRAMES],
         signal=True,
     )
 

@@ -47,6 +47,7 @@ def test_a_crash_that_a_pipe_hides_is_shown_whole_and_the_tool_before_it_is_not(
         "Crash",
         "no fit:\n  saved: 8",
     )
+    assert [(each["owner"], each["owners"]) for each in crash["culprits"]] == [("u", "uu")]
     said = mldiag("why", "piped", "--local", environment=environment).stdout
     assert crash["exception"]["traceback"].startswith("Traceback (most recent call last):")
     for part in ("train.py:2 in restore", "ValueError: no fit:\n      saved: 8\n", "exit code was hidden"):

@@ -2,9 +2,11 @@
 
 import pytest
 
-from mldiag_schema.records import Exit, Incident
+from mldiag_schema import wire
+from mldiag_schema.records import Exit, Incident, Process
 from mldiag_schema.resources import RunPhase
 from mldiag_server.diagnosis import goodput
+from mldiag_server.diagnosis.failures.failure import Failure, How, Symptom
 from mldiag_server.runs import attempts
 from tests.support.simulation import START, STUCK, blamed, training
 
@@ -329,3 +331,14 @@ async def test_a_proxy_that_restarts_is_named_and_is_no_new_life_of_the_trainer(
     await job.pass_time(30)
     assert (job.run.record.attempt, story(job)) == (0, [("Crash", [0], 1, True)])
     assert ("in its container proxy" in job.incidents[0].summary, "stalled" in spent(job)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("location", "stored"), [("train.py:9 in main", "7a8574ff37d9"), (None, "c2fd77ec0691")]
+)
+def test_a_crash_keeps_the_fingerprint_that_was_stored_before_an_upgrade(location, stored):
+    fault = wire.Fault(time=1, type="ValueError", message="bad", location=location, owner="u")
+    process = Process(number=0, host=0, key="main", attempt=0, state=wire.ProcessState(fault=fault))
+    times = {"born": 0, "earliest": 1, "latest": 1}
+    failure = Failure(host=None, attempt=0, symptom=Symptom(How.RAISED), sources=[], process=process, **times)
+    assert failure.fingerprint() == stored

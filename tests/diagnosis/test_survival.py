@@ -63,7 +63,7 @@ async def container(programs, code, seconds=None):
 
 
 def blamed(job):
-    return [(each.culprits[0].location, bool(each.resolved)) for each in job.incidents]
+    return [(each.culprits[0].model_dump()["location"], bool(each.resolved)) for each in job.incidents]
 
 
 TOOLS = [

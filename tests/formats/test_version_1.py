@@ -9,6 +9,7 @@ import yaml
 
 from mldiag_kube.client import Kind
 from mldiag_schema import wire
+from mldiag_schema.frames import Frame
 from mldiag_schema.resources import MLRun, ProfileCapture
 from tests.support.rig import Rig
 
@@ -30,7 +31,7 @@ async def assert_whole(rig):
     )
     assert (await rig.get("/stacks"))["groups"][0]["stack"] == ["train.py:9 in main"]  # its fault's
     (process,) = (await rig.run()).processes[0].values()
-    assert process.pulse.stack == ["train.py:8 in main"]
+    assert process.pulse.stack == [Frame("train.py", 8, "main")]
 
 
 async def test_the_sidecar_reads_the_spool(tmp_path):

@@ -153,6 +153,7 @@ async def test_a_pod_with_released_parts_reports_to_todays_server(release, relea
 
             (group,) = (await api.read("/stacks?inspect"))["groups"]
             assert group["stack"][-1] == group["threads"]["MainThread"][-1] == line_of(program, "work()")
+            assert group["owner"] == group["owners"][-1] == "?"  # a released sidecar does not pass them on
             await crash(program)
         await assert_trained_and_crashed(api, program)
         assert all(0 < used < 100 for used in await rig.values("host_memory_utilization"))

@@ -58,7 +58,7 @@ LAUNCHERS = {
 def test_the_exception_that_started_it_comes_through_wrappers_and_chains(tmp_path, launcher):
     program = ending(tmp_path, LAUNCHERS[launcher])
     fault = program.state.fault
-    assert (fault.type, fault.location) == ("ValueError", f"{program.file}:4 in restore")
+    assert (fault.type, str(fault.location)) == ("ValueError", f"{program.file}:4 in restore")
     assert fault.message == "does not fit:\n  saved: 512\n  wanted: 16"
     assert all(text in fault.traceback for text in ("in restore", "raise ValueError", "wanted: 16"))
 
@@ -100,7 +100,7 @@ def test_the_line_is_the_users_and_not_a_traceback_filters(tmp_path, filtering):
     env = {"JAX_TRACEBACK_FILTERING": filtering} | ({"FILTER": "1"} if filtering == "off" else {})
     program = ending(tmp_path, script, env=env)
     expected = ("ValueError", "12 in <module>") if filtering == "off" else ("TypeError", "11 in step")
-    assert (program.state.fault.type, program.state.fault.location.partition("train.py:")[2]) == expected
+    assert (program.state.fault.type, str(program.state.fault.location).partition("train.py:")[2]) == expected
 
 
 def test_messages_and_tracebacks_are_whole_but_for_their_secrets(tmp_path):
@@ -116,7 +116,7 @@ def test_messages_and_tracebacks_are_whole_but_for_their_secrets(tmp_path):
 def test_a_fatal_signal_leaves_its_line(tmp_path):
     program = ending(tmp_path, "import ctypes; ctypes.string_at(0)", code=-11)
     fault = program.state.fault
-    assert (fault.type, fault.location) == ("Segmentation fault", f"{program.file}:8 in <module>")
+    assert (fault.type, str(fault.location)) == ("Segmentation fault", f"{program.file}:8 in <module>")
 
 
 @pytest.mark.parametrize("program", ["/app/data.py", "/opt/lib/python3.13/site-packages/maxtext/data.py"])
@@ -131,14 +131,16 @@ def test_a_fatal_signal_in_another_image_leaves_the_programs_line(tmp_path, prog
     ]
     lines = "".join(f'  File "{file}", line 7 in load\n' for file in files)
     (report := tmp_path / "fault.txt").write_text(f"Fatal Python error: Bus error\n\n{lines}")
-    assert str(fatal_signal(report).location) == f"{program}:7 in load"
+    fault = fatal_signal(report)
+    assert str(fault.location) == f"{program}:7 in load"
+    assert fault.owners == ("fffluf" if program.startswith("/app") else "fffllf")
 
 
 def test_a_thread_that_dies_leaves_its_line_and_is_still_printed(tmp_path):
     script = "import threading\n(thread := threading.Thread(target=clean_up, name='prefetch')).start(); thread.join()"
     program = ending(tmp_path, script, code=0)
     fault = program.state.thread_fault
-    assert (fault.thread, fault.location) == ("prefetch", f"{program.file}:6 in clean_up")
+    assert (fault.thread, str(fault.location)) == ("prefetch", f"{program.file}:6 in clean_up")
     assert fault.brief() == "OSError: cannot close"
     assert fault.brief() in program.stderr
     assert program.state.fault is None

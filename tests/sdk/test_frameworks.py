@@ -55,6 +55,7 @@ def test_a_third_framework_is_one_object(tmp_path):
     pulse = eventually(compiling)
     assert pulse["stack"][0].endswith(" in weave")
     assert pulse["current"]["location"].endswith(" in train")
+    assert (pulse["owners"], pulse["current"]["owner"]) == ("fuu", "u")
     program.go_on().finish()
     assert (program.state.framework, program.state.rank, program.values) == ("Loom", 3, [("threads", 7, 7)])
     configs = [record.configs for record in program.records if isinstance(record, wire.Declaration)][-1]

@@ -8,11 +8,13 @@ import pytest
 from pydantic import BaseModel
 
 from mldiag_schema import wire
+from mldiag_schema.frames import Frame, Owner
 from mldiagnostics import spool_types
 from tests.support.programs import Program
 
 # The fields of each model that the sidecar fills in, and the SDK does not.
 LEFT_TO_THE_SIDECAR = {wire.ProcessState: {"killed"}, wire.Fault: {"signal"}}
+WRITTEN_AS = {Frame: str, Owner: str}
 
 
 def kinds(annotation):
@@ -35,16 +37,21 @@ def _fits(ours, theirs):
         return isinstance(theirs, type) and issubclass(theirs, BaseModel) and not differences(ours, theirs)
     if typing.get_origin(ours) in (list, dict) and typing.get_origin(ours) is typing.get_origin(theirs):
         return all(map(fits, typing.get_args(ours), typing.get_args(theirs)))
-    return ours == theirs
+    return ours == WRITTEN_AS.get(theirs, theirs)
 
 
 def differences(ours, model):
-    written, read = typing.get_type_hints(ours), model.model_fields
-    required = {name for name, field in read.items() if field.is_required()}
+    written = typing.get_type_hints(ours)
+    read = {name: field.annotation for name, field in model.model_fields.items()}
+    read |= {
+        name: typing.get_type_hints(field.wrapped_property.fget)["return"]
+        for name, field in model.model_computed_fields.items()
+    }
+    required = {name for name, field in model.model_fields.items() if field.is_required()}
     return (
         (set(written) ^ (set(read) - LEFT_TO_THE_SIDECAR.get(model, set())))
         | (required - ours.__required_keys__)
-        | {name for name in set(written) & set(read) if not fits(written[name], read[name].annotation)}
+        | {name for name in set(written) & set(read) if not fits(written[name], read[name])}
     )
 
 

@@ -5,6 +5,7 @@ from unittest.mock import Mock
 
 from mldiag_operator import events
 from mldiag_schema import wire
+from mldiag_schema.frames import Frame
 from mldiag_schema.records import Exit, Placement, Run
 from mldiag_schema.resources import RunPhase, Workload
 from mldiag_server.runs import archiving, attempts, batches, upkeep
@@ -14,7 +15,7 @@ from mldiag_server.runs.state import RunState, Unsaved
 from mldiag_server.store.outbox import IncidentChanged
 
 START = 1_800_000_000.0
-LOAD, WAIT, STUCK = "train.py:10 in load", "train.py:20 in main", "data.py:5 in read"
+LOAD, WAIT, STUCK = Frame("train.py", 10, "load"), Frame("train.py", 20, "main"), Frame("data.py", 5, "read")
 
 
 class Host:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import collections
 import contextlib
-import re
 import signal
 import time
 from typing import Annotated
@@ -52,7 +51,7 @@ def _table(ranks: list[RankNow], room: int) -> Table:
     grid.add_column("AT")  # the only column that gives way in a narrow terminal
     for rank in ordered[:room]:
         shares = [f"{rank.metrics[name]:.0f}" if name in rank.metrics else None for name in metrics]
-        place = rank.location and re.sub(r"^\S*/", "", rank.location)
+        place = rank.location and rank.location.brief()
         cells = ["!" if rank.blamed else " ", rank.rank, rank.pod, rank.state, rank.step, *shares, place]
         texts = (
             Text(output.printable(output.plain(cell)), no_wrap=True, overflow="ellipsis") for cell in cells

@@ -13,6 +13,7 @@ from mldiag_cli.options import RunName
 from mldiag_cli.output import Format
 from mldiag_client.connection import Connection
 from mldiag_schema.durations import spoken
+from mldiag_schema.frames import Frame, Owner
 from mldiag_schema.records import Incident, RankName, RunDetail
 from mldiag_schema.resources import CapturePhase, RunPhase
 
@@ -117,11 +118,16 @@ def _show(incident: Incident, run: RunDetail) -> None:
     output.say()
 
 
-def _frames(stack: list[str], location: str | None = None) -> None:
-    """Innermost first. Of a long stack, the frames around the user's own."""
+def _frames(stack: list[Frame], location: Frame | None = None) -> None:
+    """Innermost first. Of a long stack, the frames around the user's line. Others' code is dim."""
     start = max(0, stack.index(location) - SHOWN_FRAMES // 2) if location in stack else 0
-    for frame in (["..."] if start else []) + stack[start : start + SHOWN_FRAMES]:
-        output.say(f"    {'>' if frame == location else ' '} {frame}", "bold" if frame == location else "")
+    if start:
+        output.say("      ...")
+    for frame in stack[start : start + SHOWN_FRAMES]:
+        if frame == location:
+            output.say(f"    > {frame}", "bold")
+        else:
+            output.say(f"      {frame}", "dim" if frame.owner in (Owner.LIBRARY, Owner.FRAMEWORK) else "")
     if len(stack) > start + SHOWN_FRAMES:
         output.say("      ...")
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import collections
 
+from mldiag_schema.frames import Frame
 from mldiag_schema.records import RankName, RankNow, StackGroup, Stacks
 from mldiag_server.diagnosis.snapshot import RankState, rank_states
 from mldiag_server.runs.service import RunService
@@ -64,7 +65,7 @@ async def stacks(service: RunService, run: RunView, when: float, inspect: bool) 
     replies = await asyncio.gather(*(service.inspect(run, host) for host in asked))
     answers = {host: reply for host, reply in zip(asked, replies, strict=True) if reply}
 
-    def threads(rank: RankState) -> dict[str, list[str]]:
+    def threads(rank: RankState) -> dict[str, list[Frame]]:
         answer = answers.get(rank.host.number)
         return answer.threads.get(rank.process.key, {}) if answer and rank.process else {}
 

@@ -17,10 +17,10 @@ const COLUMNS = {
   host_memory_utilization: "Memory",
 };
 
-function group({ hosts, state, location, stack: frames }) {
+function group({ hosts, state, ...place }) {
   const ranks = ranges(hosts.map((host) => host.rank).filter((rank) => rank != null));
   const who = ranks ? `${hosts.length > 1 ? "Ranks" : "Rank"} ${ranks.replace(/^(.{80}[^,]*),.*/, "$1, …")}` : plural(hosts.length, "host");
-  return h("div.card", h("div.title", h("h3", who), badge(state)), stack(frames, location));
+  return h("div.card", h("div.title", h("h3", who), badge(state)), stack(place));
 }
 
 function unavailable(run) {

@@ -6,24 +6,25 @@ import { ago, duration, moment, unix } from "./format.js";
 const AROUND = 3; // frames shown on each side of the user's own
 const SHOWN_CULPRITS = 3;
 
-/** Innermost first, with the user's own line marked. */
-export function stack(frames, location) {
+/** Innermost first, with the user's own line marked, and the user's other frames stronger than the rest. */
+export function stack({ stack: frames, owners, location }) {
   if (!frames.length && !location) return null;
   const all = frames.length ? frames : [location];
   const at = Math.max(0, all.indexOf(location));
-  const list = (some) =>
-    h("ol.stack", some.map((frame) => (frame === location ? h("li.here", h("mark", frame)) : h("li", frame))));
+  const own = new Set(frames.filter((_, index) => owners[index] === "u"));
+  const item = (frame) => (frame === location ? h("li.here", h("mark", frame)) : h(own.has(frame) ? "li.own" : "li", frame));
+  const list = (some) => h("ol.stack", some.map(item));
   const near = all.slice(Math.max(0, at - AROUND), at + AROUND + 1);
   return [list(near), near.length < all.length && h("details", h("summary", `All ${all.length} frames`), list(all))];
 }
 
-function culprit({ pod, node, rank, location, stack: frames }) {
+function culprit({ pod, node, rank, ...place }) {
   return h("div.culprit",
     h("div",
       h("span.label", "Culprit"),
       h("strong", rank == null ? pod : `Rank ${rank}`),
       h("span.muted", [rank != null && `pod ${pod}`, node && `node ${node}`].filter(Boolean).join(" · "))),
-    stack(frames, location));
+    stack(place));
 }
 
 /** Its whole message at once, and the traceback on request. */

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from mldiag_schema import wire
+from mldiag_schema.frames import Frame
 from mldiag_schema.records import Layout
 
 FRESH_SECONDS = 12.0  # a sidecar reports every 5 s, so after this long it has missed two reports
@@ -92,7 +93,7 @@ class ProcessHistory:
     step_seconds: array.array[float] = field(default_factory=lambda: array.array("f"))
     """What a step took in each window, or 0 where that is not known."""
     step_count: StepCount | None = None
-    work: Mapping[str, float] = field(default_factory=dict)
+    work: Mapping[Frame, float] = field(default_factory=dict)
     """The share of time at each line of its own work, as a moving average."""
 
     def after(self, pulse: wire.Pulse) -> ProcessHistory:

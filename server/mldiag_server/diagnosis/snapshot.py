@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from mldiag_schema import wire
+from mldiag_schema.frames import Frame
 from mldiag_schema.records import Culprit, Host, Process
 from mldiag_server.diagnosis.facts import RunFacts
 from mldiag_server.diagnosis.history import (
@@ -99,14 +100,14 @@ class RankState:
         return State(activity) if activity in LONG_OPERATIONS and self.alive else None
 
     @property
-    def location(self) -> str | None:
+    def location(self) -> Frame | None:
         """Where it failed, or else where it is now."""
         if fault := self._located_fault:
             return fault.location
         return self.pulse.current.location if self.pulse and self.pulse.current else None
 
     @property
-    def stack(self) -> list[str]:
+    def stack(self) -> list[Frame]:
         if fault := self._located_fault:
             return fault.stack
         return self.pulse.stack if self.pulse else []
@@ -117,7 +118,7 @@ class RankState:
         return fault if fault and fault.location else None
 
     @property
-    def main_line(self) -> str | None:
+    def main_line(self) -> Frame | None:
         """Where it spent most of the last seconds."""
         lines = self.pulse.lines if self.pulse else []
         return max(lines, key=lambda line: line.seconds).location if lines else self.location
@@ -125,7 +126,7 @@ class RankState:
     def culprit(self) -> Culprit:
         return Culprit(pod=self.host.pod, node=self.host.node, rank=self.number)
 
-    def culprit_at(self, line: str | None) -> Culprit:
+    def culprit_at(self, line: Frame | None) -> Culprit:
         """At that line, or else where it is now. Its stack is given only if it leads to that line."""
         stack = self.stack if line in (None, self.location) else []
         return self.culprit().model_copy(update={"location": line or self.location, "stack": stack})

@@ -31,7 +31,7 @@ class Writer(NamedTuple):
 
 def process_row(run_id: int, process: Process) -> tuple[Table, Row]:
     """Its last stack is left out: where that mattered, an incident has it."""
-    data = process.model_dump_json(exclude_defaults=True, exclude={"pulse": {"stack", "lines"}})
+    data = process.model_dump_json(exclude_defaults=True, exclude={"pulse": {"stack", "owners", "lines"}})
     return ended_processes, {"run": run_id, "key": process.key, "data": data, **Writer.of(process)._asdict()}
 
 

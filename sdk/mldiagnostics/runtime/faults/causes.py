@@ -8,7 +8,7 @@ from typing import Any
 
 from mldiagnostics.runtime.safety import secrets
 from mldiagnostics.runtime.safety.text import as_text
-from mldiagnostics.runtime.stacks.frames import MAX_FRAMES, frame_at, users_index
+from mldiagnostics.runtime.stacks.frames import MAX_FRAMES, frame_at, owners_of, users_index
 from mldiagnostics.spool_types import Fault
 
 MAX_MESSAGE = 4096
@@ -31,12 +31,15 @@ def fault(error: TracebackException, time: float) -> Fault:
     stack = [frame_at(each.filename, each.lineno or 0, each.name) for each in reversed(summaries)]
     own = users_index(stack)
     skipped = max(0, own - MAX_FRAMES + 8)  # a deep library must not push the user's line out
+    kept = stack[skipped : skipped + MAX_FRAMES]
     return {
         "time": time,
         "type": type_name(root)[:200],
         "message": stored(str(root), MAX_MESSAGE),
         "location": str(stack[own]) if stack else None,
-        "stack": [str(frame) for frame in stack[skipped : skipped + MAX_FRAMES]],
+        "owner": stack[own].owner.value if stack else None,
+        "stack": [str(frame) for frame in kept],
+        "owners": owners_of(kept),
         "traceback": stored("".join(error.format()), MAX_TRACEBACK),
     }
 

@@ -18,6 +18,7 @@ from mldiagnostics.runtime.metrics.progress import Progress
 from mldiagnostics.runtime.process import Process, ProcessFiles
 from mldiagnostics.runtime.safety import notices
 from mldiagnostics.runtime.safety.notices import harmless
+from mldiagnostics.runtime.stacks.frames import owners_of
 from mldiagnostics.runtime.stacks.sampler import Sampler, TimeSpent
 from mldiagnostics.spool_types import Fault, Line, ProcessState, Pulse
 
@@ -105,9 +106,15 @@ class Status:
             seconds = max(0.0, now - self._sampler.arrived)
             pulse["current"] = _line(TimeSpent(position.location, position.activity, seconds))
             pulse["stack"] = [str(frame) for frame in position.stack]
+            pulse["owners"] = owners_of(position.stack)
         pulse["tracing"] = self._turn.taken
         return pulse
 
 
 def _line(spent: TimeSpent) -> Line:
-    return {"location": str(spent.location), "activity": spent.activity, "seconds": round(spent.seconds, 3)}
+    return {
+        "location": str(spent.location),
+        "owner": spent.location.owner.value,
+        "activity": spent.activity,
+        "seconds": round(spent.seconds, 3),
+    }

@@ -31,6 +31,8 @@ _TRACEBACK_FILTER = r"/traceback_(util|filter)\w*\.py$"
 
 
 class Owner(Enum):
+    """The letters are written to the spool."""
+
     USER = "u"
     LIBRARY = "l"
     """An installed package that the program uses."""
@@ -82,6 +84,11 @@ def owner_of(file: str) -> Owner:
     is_launcher = os.path.dirname(file) == os.path.dirname(sys.executable)
     is_standard = file.startswith(_STANDARD_LIBRARY) or re.search(_ANY_STANDARD_LIBRARY, file)
     return Owner.FRAMEWORK if is_launcher or is_standard else Owner.USER
+
+
+def owners_of(stack: Sequence[Frame]) -> str:
+    """As they are written beside the stack."""
+    return "".join(frame.owner.value for frame in stack)
 
 
 def _framework_packages() -> frozenset[str]:

@@ -7,6 +7,7 @@ import enum
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
+from mldiag_schema.frames import Frame
 from mldiag_server.diagnosis.history import IDLE_DUTY
 from mldiag_server.diagnosis.snapshot import RankState, State, by_role
 
@@ -31,7 +32,7 @@ class Reason(enum.Enum):
 class Blame(NamedTuple):
     ranks: Ranks
     reason: Reason
-    line: str | None = None
+    line: Frame | None = None
     """Where the first of them is, for the reasons that have a place."""
 
 

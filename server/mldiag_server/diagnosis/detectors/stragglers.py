@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+from mldiag_schema.frames import Frame
 from mldiag_schema.records import Incident
 from mldiag_server.diagnosis import options
 from mldiag_server.diagnosis.detectors.base import Context, Detector
@@ -46,7 +47,7 @@ class StepTimes(NamedTuple):
 class ExtraWork(NamedTuple):
     """The line at which a rank works most beyond its peers, with its share of time there and theirs."""
 
-    line: str | None = None
+    line: Frame | None = None
     share: float = 0
     peers_share: float = 0
 

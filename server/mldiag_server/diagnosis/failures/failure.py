@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from mldiag_schema import wire
+from mldiag_schema.frames import Frame
 from mldiag_schema.records import Culprit, Host, IncidentKind, Process
 
 # Addresses, times, ports and process ids differ from one time that a crash happens to the next.
@@ -43,7 +44,7 @@ class Symptom(NamedTuple):
     how: How
     message: str = ""
     """The first line of its exception, or the platform's reason."""
-    location: str | None = None
+    location: Frame | None = None
     code: int = 0
     container: str | None = None
     """Set only for a container that does not train."""
@@ -97,7 +98,7 @@ class Failure:
         return self.process.state.fault if self.process else None
 
     @property
-    def location(self) -> str | None:
+    def location(self) -> Frame | None:
         return self.symptom.location
 
     @property
@@ -114,7 +115,8 @@ class Failure:
     def fingerprint(self) -> str:
         """What it shares with the same failure in another life: its exception, or else how it exited."""
         if fault := self.fault:
-            return self._digest((fault.type, fault.location, INCIDENTAL.sub("", fault.message)))
+            location = str(fault.location) if fault.location else None
+            return self._digest((fault.type, location, INCIDENTAL.sub("", fault.message)))
         return self.exit_fingerprint()
 
     def exit_fingerprint(self) -> str:
