@@ -8,7 +8,17 @@ from pathlib import Path
 
 from mldiag_sandbox import OFFLINE
 
-BENCHMARKS = ["step_overhead", "flood", "sidecar", "webhook", "store_size", "charts", "export", "fleet"]
+BENCHMARKS = [
+    "step_overhead",
+    "flood",
+    "sidecar",
+    "webhook",
+    "store_size",
+    "store_loads",
+    "charts",
+    "export",
+    "fleet",
+]
 AT_MOST = {
     "step_overhead_pct": 0.5,
     "step_overhead_flood_pct": 2,
@@ -26,6 +36,8 @@ AT_MOST = {
     "store_bytes_per_host_day": 1_000_000,
     "chart_million_points_s": 1,
     "export_rss_mib": 100,
+    "delete_ingest_wait_s": 1,
+    "dashboards_added_wait_s": 1,
 }
 RESULTS = Path(__file__).with_name("results.json")
 

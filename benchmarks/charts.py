@@ -24,7 +24,7 @@ def _seconds(server: Seeded, path: str, name: str) -> float:
 
 def measure() -> dict[str, float]:
     """The points arrived five at a time, which makes the most rows."""
-    with tempfile.TemporaryDirectory() as directory, Seeded(Path(directory)) as server:
+    with tempfile.TemporaryDirectory() as directory, Seeded(Path(directory), reader_processes=2) as server:
         long, wide = server.add_run("long", age=POINTS), server.add_run("wide", hosts=HOSTS)
         start = long.record.created
         server.add_points(long, "loss", ((start + step, step, math.sin(step)) for step in range(POINTS)))

@@ -5,10 +5,13 @@ import os
 import resource
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from functools import partial
+from multiprocessing import get_context
 
 import psutil
 
+from benchmarks import dashboards
 from benchmarks.measuring import MIB, api_requests, cpu_seconds, sandbox
 from benchmarks.simulated_hosts import Fleet
 from benchmarks.webhook import pods_of, unmanaged_job
@@ -19,6 +22,7 @@ from tests.support.rig import until
 
 SIZES = [int(size) for size in os.environ.get("HOSTS", "64 512 4096").split()]
 SECONDS = 120  # so that it includes one relist of all pods
+READ_SECONDS = 45
 
 
 def start_pod(team, body):
@@ -43,7 +47,26 @@ def peak_rss(process):
         return next(int(line.split()[1]) for line in status if line.startswith("VmHWM")) * 1024 / MIB
 
 
-async def observe(team, tokens):
+async def beside_dashboards(team, neighbour):
+    """The longest wait of another tenant's points, without dashboards and with them."""
+    cluster, run = team.cluster, asyncio.get_running_loop().run_in_executor
+    job = f"{cluster.url}/v1/namespaces/{team.name}/runs/job"
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        waiting = partial(
+            run, pool, dashboards.longest_wait, cluster.url, cluster.ca, neighbour, READ_SECONDS
+        )
+        alone = await waiting()
+        beside, answers = await asyncio.gather(
+            waiting(), run(pool, dashboards.answers, job, cluster.ca, cluster.token, READ_SECONDS)
+        )
+    return {
+        "ingest_wait_s": alone,
+        "dashboards_added_wait_s": beside - alone,
+        "dashboards_answers_per_s": answers / READ_SECONDS,
+    }
+
+
+async def observe(team, tokens, neighbour):
     cluster, hosts, call = team.cluster, len(tokens), asyncio.to_thread
     fleet, operator = Fleet(cluster.url, cluster.ca, tokens), psutil.Process(cluster.pid("operator"))
     running = asyncio.create_task(fleet.run())
@@ -73,6 +96,10 @@ async def observe(team, tokens):
     assert [culprit["rank"] for culprit in incidents[0]["culprits"]] == [fleet.stuck], incidents
     figures["hang_named_s"] = unix(incidents[0]["detected"]) - fleet.stopped
     figures["operator_rss_mib"] = peak_rss(operator)
+    if hosts == SIZES[-1]:
+        figures |= await beside_dashboards(team, neighbour)
+        figures["readers_rss_mib"] = sum(map(peak_rss, operator.children()))
+        assert len(await call(team.api, "job", "incidents")) == 1
 
     operator.kill()  # all come back at once
     killed = time.monotonic()
@@ -89,11 +116,12 @@ def measure():
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     results = {}
     for hosts in SIZES:
-        with sandbox() as team, ThreadPoolExecutor(4) as pool:
+        with sandbox() as team, team.cluster.namespace() as other, ThreadPoolExecutor(4) as pool:
             bodies = pods_of(unmanaged_job(team, hosts), hosts)
             tokens = list(pool.map(lambda body: start_pod(team, body), bodies))
             print(f"{hosts} pods are there", file=sys.stderr)
-            figures = asyncio.run(observe(team, tokens))
+            (body,) = pods_of(unmanaged_job(other, 1), 1)
+            figures = asyncio.run(observe(team, tokens, start_pod(other, body)))
         results |= (
             figures
             if hosts == SIZES[-1]

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mldiag_sandbox.tpu import SimulatedTpu
 from mldiag_server.store import samples
-from mldiag_server.store.database import Database, migrate, upsert
+from mldiag_server.store.database import Database, upsert
 from mldiag_server.store.tables import samples as table
 from mldiag_sidecar import tpu
 from mldiag_sidecar.sampler import FULL_EVERY
@@ -41,7 +41,7 @@ async def fill(path):
         for slow in (False, True)
     ]
     layouts[0] += [(50.0, False)] * FROM_ELSEWHERE
-    await database.change(migrate)
+    await database.open()
     empty = size(path)
     rows = [
         samples.row(
@@ -56,7 +56,7 @@ async def fill(path):
     ]
     await database.change(lambda connection: upsert(connection, table, rows))
     raw = size(path) - empty
-    while await database.change(functools.partial(samples.thin, run_id=1, now=START + 2 * DAY)):
+    while await database.change(functools.partial(samples.thin, run_id=1, now=START + 2 * DAY)) is not None:
         pass
     await database.close()
     return {

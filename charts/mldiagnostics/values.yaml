@@ -24,6 +24,8 @@ profiles:
 database:
   url: ""
   existingSecret: ""
+  # For a namespace's points and system metrics. Unset: half of the volume, or 200Gi with a URL.
+  quotaPerNamespace: ""
 
 persistence:
   enabled: true

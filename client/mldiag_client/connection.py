@@ -14,7 +14,7 @@ import aiohttp
 from mldiag_client import points
 from mldiag_client.errors import CutOff, MldiagError, NoRuns, NotFound, Refused
 from mldiag_schema.charts import Chart
-from mldiag_schema.records import Incident, MetricName, RankNow, RunDetail, RunSummary, Stacks
+from mldiag_schema.records import Incident, MetricName, RankNow, RunDetail, RunSummary, Stacks, Storage
 from mldiag_schema.resources import CaptureOptions, ProfileCaptureStatus
 
 ERRORS_BY_STATUS = {401: Refused, 403: Refused, 404: NotFound}
@@ -43,15 +43,20 @@ class Connection(ABC):
     @abstractmethod
     async def capture_status(self, name: str) -> ProfileCaptureStatus: ...
 
-    def path(self, *parts: str) -> str:
+    def path(self, *parts: str, below: str = "runs") -> str:
         return "/v1/namespaces/" + "/".join(
-            quote(part, safe="", errors="replace") for part in (self.namespace, "runs", *parts)
+            quote(part, safe="", errors="replace") for part in (self.namespace, below, *parts)
         )
 
+    def open(
+        self, *parts: str, **query: str
+    ) -> contextlib.AbstractAsyncContextManager[aiohttp.ClientResponse]:
+        """A successful response about the runs, not yet read."""
+        return self._open(self.path(*parts), query)
+
     @contextlib.asynccontextmanager
-    async def open(self, *parts: str, **query: str) -> AsyncIterator[aiohttp.ClientResponse]:
-        """A successful response, not yet read."""
-        async with self.request(self.path(*parts), query) as response:
+    async def _open(self, path: str, query: dict[str, str]) -> AsyncIterator[aiohttp.ClientResponse]:
+        async with self.request(path, query) as response:
             if response.status != 200:
                 raise ERRORS_BY_STATUS.get(response.status, MldiagError)(await response.text())
             try:
@@ -62,6 +67,11 @@ class Connection(ABC):
     async def get(self, *parts: str, **query: str) -> Any:
         async with self.open(*parts, **query) as response:
             return json.loads(await response.read())
+
+    async def storage(self) -> Storage:
+        """The namespace's room in the database."""
+        async with self._open(self.path(below="storage"), {}) as response:
+            return Storage.model_validate_json(await response.read())
 
     async def runs(self) -> list[RunSummary]:
         """The namespace's runs, newest first."""

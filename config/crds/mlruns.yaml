@@ -231,8 +231,8 @@ spec:
                 items:
                   properties:
                     type:
-                      description: Injected, Reporting or Healthy; and only while they are False, Admitted
-                        (by Kueue) and Configured.
+                      description: 'Injected, Reporting or Healthy. Only while False: Admitted (by Kueue),
+                        Configured and StorageAvailable.'
                       type: string
                     status:
                       description: Whether the condition holds.

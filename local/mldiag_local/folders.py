@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from pydantic import BaseModel
+
 from mldiagnostics import spool
 from mldiagnostics.runtime import storage
 
@@ -21,6 +23,24 @@ def _held(lock: Path) -> bool:
     if descriptor is not None and descriptor >= 0:
         os.close(descriptor)
     return descriptor is None
+
+
+class Description(BaseModel):
+    """`run.json`. Where the SDK makes the folder by itself, it gives only the first fields."""
+
+    workload: str
+    created: float
+    gcs_path: str | None = None
+    profiler_port: str = ""
+    pgle: bool = False
+    tpu_ports: str = ""
+
+
+class Ending(BaseModel):
+    """`exit.json`"""
+
+    code: int
+    time: float
 
 
 class RunFolder:

@@ -14,7 +14,7 @@ from collections.abc import AsyncIterator
 
 from aiohttp import web
 
-from mldiag_local.folders import RunFolder, home, run_folders
+from mldiag_local.folders import Description, Ending, RunFolder, home, run_folders
 from mldiag_schema.environment import SidecarEnvironment
 from mldiag_schema.records import Exit, Host, Placement, Run
 from mldiag_schema.resources import CaptureOptions, RunPhase, Workload
@@ -35,13 +35,14 @@ log = logging.getLogger(__name__)
 
 
 async def keep_hosting() -> None:
+    """One process at a time hosts all local runs. The others wait here, to take over when it ends."""
     (home() / "private").mkdir(mode=0o700, parents=True, exist_ok=True)
     while (lock := spool.try_lock(home() / "private" / "server.lock")) is None:
         await asyncio.sleep(0.1)
     try:
         async with (host := LocalHost()).serving():
             while True:
-                await host.look()
+                await host.scan_folders()
                 await asyncio.sleep(0.5)
     finally:
         os.close(lock)
@@ -55,6 +56,7 @@ class LocalHost:
         )
         self._url = ""
         self._following: dict[str, tuple[asyncio.Task[None], asyncio.Event]] = {}
+        """By run: the task that delivers its spool, and whether that has caught up."""
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -73,7 +75,7 @@ class LocalHost:
             stack.callback((home() / "private" / "server.json").unlink)
             yield
 
-    async def look(self) -> None:
+    async def scan_folders(self) -> None:
         """Starts on new runs, and forgets those whose folder the user has removed."""
         folders = run_folders()
         for folder in folders:
@@ -81,7 +83,8 @@ class LocalHost:
                 current = asyncio.Event()
                 self._following[folder.name] = (asyncio.create_task(self._follow(folder, current)), current)
         for uid in {run.uid for run in self._service.records()} - {folder.name for folder in folders}:
-            await self._service.delete(uid)
+            self._service.delete(uid)
+            await self._service.retention.purge()  # this process may be about to end
 
     async def sidecar(self, token: str) -> tuple[RunView, Host]:
         secret, _, name = token.partition("/")
@@ -94,7 +97,7 @@ class LocalHost:
     async def reader(self, token: str, namespace: str) -> None:
         """A reader first waits for what is in the spools."""
         self._check(token)
-        await self.look()
+        await self.scan_folders()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(CATCH_UP_SECONDS):
                 for _, current in list(self._following.values()):
@@ -123,19 +126,16 @@ class LocalHost:
     async def _deliver(self, folder: RunFolder, current: asyncio.Event) -> None:
         from mldiag_sidecar.agent import Agent  # 12 MiB, which only an undelivered run needs
 
-        facts = spool.read_json(folder.description)
-        workload, created = (
-            Workload(kind="Process", name=facts["workload"], uid=folder.name),
-            facts["created"],
-        )
+        description = Description.model_validate(spool.read_json(folder.description))
+        created = description.created
         record = Run(
             uid=folder.name,
             namespace=NAMESPACE,
             name=folder.name,
-            workload=workload,
+            workload=Workload(kind="Process", name=description.workload, uid=folder.name),
             created=created,
-            display_name=workload.name,
-            gcs_path=facts.get("gcs_path"),
+            display_name=description.workload,
+            gcs_path=description.gcs_path,
         )
         run, machine = await self._service.load(record), socket.gethostname()
         placement = Placement(
@@ -155,9 +155,9 @@ class LocalHost:
             gcs_path=record.gcs_path,
             port=0,
             log_metrics=False,
-            profiler_port=facts.get("profiler_port", ""),
-            pgle=facts.get("pgle", False),
-            tpu_ports=facts.get("tpu_ports", ""),
+            profiler_port=description.profiler_port,
+            pgle=description.pgle,
+            tpu_ports=description.tpu_ports,
         )
         agent = Agent(settings, sample=folder.running)
         async with asyncio.TaskGroup() as group:
@@ -175,20 +175,20 @@ class LocalHost:
 
     async def _conclude(self, run: RunView, folder: RunFolder, placement: Placement) -> None:
         """Without `mldiag run`, the outcome is what the SDK saw of the program's end."""
-        ending = spool.read_json(folder.exit)
+        ending = Ending.model_validate(found) if (found := spool.read_json(folder.exit)) else None
         own = run.programs_of(run.hosts[0])
         last_seen = max((process.pulse.time for process in own if process.pulse), default=placement.created)
         if ending:
-            failed = ending["code"] != 0
+            failed = ending.code != 0
             placement = placement.replace(
-                exits=[Exit(container="process", code=ending["code"], time=ending["time"])]
+                exits=[Exit(container="process", code=ending.code, time=ending.time)]
             )
         else:  # a tool that the program started may have failed without harm
             program = [process for process in own if not process.state.replacing][:1]
             failed = any(p.state.fault or p.state.killed or p.state.interrupted for p in program)
         await self._service.observe(run, placement.replace(phase="Failed" if failed else "Succeeded"))
         phase = RunPhase.FAILED if failed else RunPhase.COMPLETED if ending or own else RunPhase.CANCELLED
-        self._service.set_phase(run, phase, ending.get("time", last_seen))
+        self._service.set_phase(run, phase, ending.time if ending else last_seen)
 
     async def _capture(self, request: web.Request) -> web.Response:
         run, options = await run_of(request), CaptureOptions.model_validate(await request.json())

@@ -8,6 +8,7 @@ import gc
 import logging
 import os
 import resource
+import shutil
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
@@ -25,11 +26,15 @@ from mldiag_schema.logs import log_as_json
 from mldiag_server.app import create_app
 from mldiag_server.runs.service import RunService
 from mldiag_server.store.database import Database, StoreError
+from mldiag_server.store.space import Space
 from mldiag_server.store.volume import Volume
 
 # Also the most that one turn of the event loop accepts. When all sidecars come at once, a longer queue
 # holds handshakes whose callers have given up, and the operator would never catch up with those.
 BACKLOG = 32
+# A namespace uses one at a time, so another finds one free. Each starts when it is first needed.
+READER_PROCESSES = 2
+POSTGRES_QUOTA = "200Gi"  # the system metrics of 4,096 hosts take 125 GB in 30 days
 
 log = logging.getLogger("mldiag_operator")
 
@@ -49,18 +54,24 @@ async def keep_certificates(certificates: Certificates) -> None:
         await persist(certificates.ensure)
 
 
+def space_of(database: Database, settings: Settings) -> Space:
+    directory = database.file.parent if database.file else None
+    default = shutil.disk_usage(directory).total // 2 if directory else POSTGRES_QUOTA
+    return Space(int(parse_quantity(settings.database_quota or default)), directory)
+
+
 async def operate(settings: Settings) -> None:
     volume = Volume(settings.data / "profiles", int(parse_quantity(settings.profile_quota)))
-    service = RunService(
-        Database(settings.database_url or f"sqlite:///{settings.data / 'mldiag.db'}"), volume
-    )
+    database = Database(settings.database_url or f"sqlite:///{settings.data / 'mldiag.db'}")
+    service = RunService(database, volume, space_of(database, settings))
     kube = await Kube.connect()
     runs = Runs(kube, service, settings)
     captures = Captures(kube, service, runs)
     watches = Watches(kube, runs, captures, settings)
     certificates = Certificates(kube, settings)
     service.on_messages = runs.changed
-    app = create_app(service, KubernetesAccess(kube, service, runs, settings), settings.readable_prefixes)
+    access = KubernetesAccess(kube, service, runs, settings)
+    app = create_app(service, access, settings.readable_prefixes, reader_processes=READER_PROCESSES)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=2)
     try:
         await persist(certificates.ensure)

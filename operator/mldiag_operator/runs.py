@@ -62,7 +62,7 @@ class Runs:
             if known and known["metadata"]["uid"] == metadata["uid"]:
                 del self.bodies[key]
                 self._memos.pop(key, None)
-            await self._service.delete(metadata["uid"])
+            self._service.delete(metadata["uid"])
         elif known is None or int(metadata["resourceVersion"]) > int(known["metadata"]["resourceVersion"]):
             self.bodies[key] = body
             ended = RunPhase((body.get("status") or {}).get("phase", "Pending")).final
@@ -75,7 +75,8 @@ class Runs:
         metadata = body["metadata"]
         key = (metadata["namespace"], run_name(metadata["name"], metadata["uid"]))
         if key not in self.bodies:
-            # A run that was removed for its age must not come back.
+            if self._service.retention.has_name(*key):
+                return
             age = time.time() - status.ended_at(body)
             if deleted or metadata.get("deletionTimestamp") or age > self._recent(86400):
                 self._warned.discard(metadata["uid"])
@@ -126,6 +127,7 @@ class Runs:
                 if (
                     placement.terminating
                     or deleted
+                    or self._service.retention.has_name(*key)
                     or (placement.ended and time.time() - placement.created > self._recent(3600))
                 ):
                     return None
@@ -294,7 +296,7 @@ class Runs:
         if (body := self.bodies.get(key)) is None:
             return
         before = MLRunStatus.model_validate(body.get("status") or {})
-        troubles = status.troubles(memo.hold, memo.options.complaints)
+        troubles = status.troubles(run, memo.hold, memo.options.complaints)
         after = status.run_status(run, before, time.time(), self._service.started, troubles)
         after.server = self._settings.service
         after.last_capture_id = run.record.last_capture_id
@@ -324,4 +326,4 @@ class Runs:
                     await self._kube.delete(
                         MLRUN, record.namespace, record.name, preconditions={"uid": record.uid}
                     )
-                await self._service.delete(record.uid)
+                self._service.delete(record.uid)

@@ -16,6 +16,8 @@ class Settings(Environment):
     data: Path = Path("/data")
     database_url: str | None = None
     """Unset: SQLite in `data`."""
+    database_quota: str | None = None
+    """For each namespace. Unset: half of SQLite's volume, or 200Gi of PostgreSQL."""
     gcs_path: str | None = None
     """Where profiles go when a workload names no place. `{namespace}` stands for the run's."""
     profile_quota: str = "10Gi"

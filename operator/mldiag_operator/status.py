@@ -185,7 +185,7 @@ def healthy(run: RunView, now: float) -> Condition:
     return Condition(type="Healthy", status="Unknown", reason="Unknown", message=message)
 
 
-def troubles(hold: Hold | None, complaints: list[str]) -> list[Condition]:
+def troubles(run: RunView, hold: Hold | None, complaints: list[str]) -> list[Condition]:
     """The conditions that a run has only while they are false."""
     found = []
     if hold:
@@ -193,6 +193,11 @@ def troubles(hold: Hold | None, complaints: list[str]) -> list[Condition]:
     if complaints:
         message = " ".join(complaints)[:2000]
         found.append(Condition(type="Configured", status="False", reason="Mistyped", message=message))
+    if run.shortage and not run.record.phase.final:  # a finished run's status is not written again
+        reason = f"Storage{run.shortage.level}"
+        found.append(
+            Condition(type="StorageAvailable", status="False", reason=reason, message=run.shortage.message)
+        )
     return found
 
 

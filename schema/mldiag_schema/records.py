@@ -439,3 +439,14 @@ class RunDetail(RunSummary):
 class MetricName(Record):
     name: str
     kind: Literal["recorded", "system"]
+
+
+class Storage(Record):
+    """A namespace's room in the database, in bytes."""
+
+    used: int
+    limit: int | None
+    """Its quota, or less while the volume is short of room."""
+    state: Literal["Fine", "NearlyFull", "Full", "Failing"] = "Fine"
+    message: str = ""
+    """Unless all is fine: the cause, and what to do."""

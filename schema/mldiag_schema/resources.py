@@ -137,7 +137,7 @@ class MLRunSpec(Resource):
 
 class Condition(Resource):
     type: str
-    """Injected, Reporting or Healthy; and only while they are False, Admitted (by Kueue) and Configured."""
+    """Injected, Reporting or Healthy. Only while False: Admitted (by Kueue), Configured and StorageAvailable."""
     status: Literal["True", "False", "Unknown"]
     """Whether the condition holds."""
     reason: str

@@ -316,6 +316,8 @@ class Ack(Message):
     attempt: Count
     offsets: dict[Key, Count]
     gcs_path: Name | None = None
+    pause: bool = False
+    """The store has no room, so records should stay in the spool if they can. All else is still wanted."""
 
 
 class Capture(Message):

@@ -15,9 +15,11 @@ from mldiag_schema import wire
 from mldiag_server.access import ACCESS, SERVICE, Access
 from mldiag_server.api import bucket, prometheus
 from mldiag_server.api.charts import routes as charts
+from mldiag_server.api.reads import READS, Reads
 from mldiag_server.api.routes import routes
 from mldiag_server.complaints import complaint
 from mldiag_server.ingest import uplink, uploads
+from mldiag_server.runs.pods import Refused
 from mldiag_server.runs.service import RunService
 from mldiag_server.store.database import StoreError
 
@@ -28,6 +30,8 @@ async def _store_errors(request: web.Request, handler: Handler) -> web.StreamRes
         return await handler(request)
     except StoreError as error:
         raise web.HTTPServiceUnavailable(text=f"{error}; try again later") from error
+    except Refused as error:
+        raise web.HTTPNotFound(text=str(error)) from None
 
 
 @web.middleware
@@ -49,12 +53,12 @@ async def _healthy(_request: web.Request) -> web.Response:
 
 
 async def _background(app: web.Application) -> AsyncIterator[None]:
-    service = app[SERVICE]
-    work = asyncio.gather(service.keep_time(), service.keep_thinning())
+    work = asyncio.create_task(app[SERVICE].keep_working())
     yield
     work.cancel()
     with contextlib.suppress(asyncio.CancelledError):
         await work
+    await app[READS].close()
 
 
 async def _hang_up(app: web.Application) -> None:
@@ -66,10 +70,12 @@ def create_app(
     access: Access,
     readable_prefixes: Mapping[str, Sequence[str]] | None = None,
     bytes_per_second: float = uplink.BYTES_PER_SECOND,
+    reader_processes: int = 0,
 ) -> web.Application:
-    """`bytes_per_second` is what one sidecar may send."""
+    """`bytes_per_second` is what one sidecar may send. A server with several tenants needs `reader_processes`."""
     app = web.Application(middlewares=[_bad_requests, _store_errors])
     app[SERVICE], app[ACCESS], app[uplink.RATE] = service, access, bytes_per_second
+    app[READS] = Reads(service.database, reader_processes)
     app[bucket.PREFIXES] = readable_prefixes or {}
     app.add_routes(routes)
     app.add_routes(charts.routes)

@@ -113,6 +113,8 @@ class Agent:
             except OperatorError as error:
                 if str(error) != last_warning:
                     log.warning("%s; data waits in the spool", last_warning := str(error))
+                if error.permanent and self._draining.is_set():
+                    return None
             self._exports.connected = False
             backoff = 0.5 if time.monotonic() - began > MAX_BACKOFF * 3 else min(2 * backoff, MAX_BACKOFF)
             # The wait is random, or all hosts would reconnect at once. An ending pod cannot afford it.
@@ -138,7 +140,8 @@ class Agent:
             return answer
 
         try:
-            self._spools.reconnected((await exchange(None)).offsets)
+            ack = await exchange(None)
+            self._spools.reconnected(ack.offsets)
             self._sampler.reconnected()
             self._exports.connected = True
             while True:
@@ -147,7 +150,8 @@ class Agent:
                 self._profiles.start_waiting_jobs()
                 if time.monotonic() > self._give_up_at:
                     self._spools.give_up()
-                (updates, more), reports = self._spools.unsent(), self._profiles.unsent()
+                updates, more = self._spools.unsent(paused=ack.pause and not draining)
+                reports = self._profiles.unsent()
                 batch = wire.Batch(
                     sent=time.time(),
                     processes=updates,

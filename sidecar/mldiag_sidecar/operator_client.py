@@ -50,6 +50,12 @@ class OperatorClient:
         url = self._urls[0]
         try:
             yield url
+        except aiohttp.WSServerHandshakeError as error:
+            if error.status == 403:
+                raise OperatorError(
+                    "the operator has no run for this pod, as when its MLRun has been deleted", permanent=True
+                ) from error
+            raise OperatorError(f"cannot reach the operator at {url}: {error}") from error
         except (aiohttp.ClientError, OSError, TimeoutError) as error:
             if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
                 self._urls.append(self._urls.pop(0))

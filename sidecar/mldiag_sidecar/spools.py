@@ -161,8 +161,11 @@ class Spools:
         for process in self._processes.values():
             process.sent = None
 
-    def unsent(self) -> tuple[list[wire.ProcessUpdate], bool]:
-        """The next updates, and whether more are waiting."""
+    def unsent(self, paused: bool = False) -> tuple[list[wire.ProcessUpdate], bool]:
+        """The next updates, and whether more are waiting.
+
+        While `paused`, a living process's records stay back, but for its first, which declare the run.
+        """
         self.refresh()
         updates: list[wire.ProcessUpdate] = []
         budget, more = BATCH_BYTES, False
@@ -176,12 +179,11 @@ class Spools:
             budget -= len(update.state.model_dump_json()) if update.state else 0  # tracebacks can be long
             update.pulse = _load(wire.Pulse, process.directory.pulse)
             end = self._offsets.get(key, 0)
+            held = process.given_up or (paused and process.alive and end > 0)
             with contextlib.suppress(OSError):
-                if not process.given_up and (
-                    chunk := read_chunk(process.directory, end, budget, not process.alive)
-                ):
+                if not held and (chunk := read_chunk(process.directory, end, budget, not process.alive)):
                     update.chunk, end, budget = chunk, chunk.end, budget - (chunk.end - chunk.start)
-            more |= (budget <= 0 or bool(update.chunk)) and self._written(process) > end
+            more |= not held and (budget <= 0 or bool(update.chunk)) and self._written(process) > end
             if update.state or update.pulse or update.chunk:
                 updates.append(update)
         return updates, more

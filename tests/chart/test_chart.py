@@ -92,6 +92,7 @@ def test_values_as_people_type_them_come_out_clean(memory):
         retentionDays: 7 days
         sidecar: {{memory: {memory}, cpu: 0.5, env: [{{name: LIMIT, value: 10000000}}]}}
         operator: {{nodeSelector: {{spot: true}}}}
+        database: {{quotaPerNamespace: 30000000000}}
         profiles:
           gcsPath: "GS://Bucket//Runs/{{Namespace}}/ "
           quotaPerNamespace: 20000000000
@@ -108,6 +109,7 @@ def test_values_as_people_type_them_come_out_clean(memory):
         "MLDIAG_RETENTION_DAYS": "7",
         "MLDIAG_GCS_PATH": "gs://bucket/Runs/{namespace}",
         "MLDIAG_PROFILE_QUOTA": "20000000000",
+        "MLDIAG_DATABASE_QUOTA": "30000000000",
         "MLDIAG_READABLE_PREFIXES": '{"2024":["gs://bucket/Runs/2024"]}',
     }
 

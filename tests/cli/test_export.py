@@ -13,7 +13,7 @@ from mldiag_cli.commands.export import Target, export
 from mldiag_cli.commands.metrics import metrics
 from mldiag_cli.output import Format
 from mldiag_client import CutOff
-from mldiag_server.api import views
+from mldiag_server.api import points
 from mldiag_server.store.database import StoreError
 from tests.support.seeded import Seeded
 
@@ -42,16 +42,16 @@ def save(server, path, name, run="job"):
 
 def after_the_first_points(monkeypatch, event):
     """Awaits `event(run)` in the server, once it has sent some points and not all."""
-    original = views.points
+    original = points.of_metric
 
-    async def points(database, run, name):
-        batches = original(database, run, name)
+    async def of_metric(reads, run, name):
+        batches = original(reads, run, name)
         yield await anext(batches)
         await event(run)
         async for batch in batches:
             yield batch
 
-    monkeypatch.setattr(views, "points", points)
+    monkeypatch.setattr(points, "of_metric", of_metric)
 
 
 def test_points_come_out_in_order_of_time(server, tmp_path, capsys):
@@ -120,7 +120,8 @@ def test_an_answer_that_is_cut_off_is_an_error_and_leaves_no_file(
     async def happen(run):
         if mishap == "the database fails":
             raise StoreError("the database failed")
-        await server.hub.delete(run.record.uid)
+        server.service.delete(run.record.uid)
+        await server.service.retention.purge()
 
     after_the_first_points(monkeypatch, happen)
     (folder := tmp_path / "exports").mkdir()

@@ -142,9 +142,8 @@ def test_a_spike_survives_thinning_and_a_gap_is_not_zero(server):
         if not h or t < 20_000
     ]
     server.add_samples(run, [WAITING], rows)
-    while server.call(
-        server.service.database.change(partial(samples.thin, run_id=run.id, now=start + 8 * 3600))
-    ):
+    thin = partial(samples.thin, run_id=run.id, now=start + 8 * 3600)
+    while server.call(server.service.database.change(thin)) is not None:
         pass
     (line,) = server.api("thinned/chart", name=WAITING)["lines"]
     assert (max(line["high"]), min(line["low"])) == (99, 10)

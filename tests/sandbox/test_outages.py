@@ -9,13 +9,15 @@ import threading
 
 import pytest
 
-from mldiag_kube.client import JOBSET, POD, condition
+from mldiag_kube.client import EVENT, JOBSET, MLRUN, POD, condition
 from mldiag_schema.times import unix
 from tests.support.waiting import eventually
 from tests.support.workloads import jobset
 
-# So that only a watch can bring news.
-CHART_VALUES = ("operator.env[0].name=MLDIAG_RELIST_SECONDS", "operator.env[0].value=3600.0")
+CHART_VALUES = (
+    "operator.env[0].name=MLDIAG_RELIST_SECONDS,operator.env[0].value=3600.0",  # only a watch brings news
+    "database.quotaPerNamespace=100Ki",
+)
 
 
 @pytest.fixture
@@ -89,6 +91,33 @@ def test_crashes_and_ends_while_the_operator_is_down_get_their_incidents_and_tim
         assert [each["unseen"] for each in run["attempts"]] == ([False] if culprits else [False, True])
         assert unix(run["finished"]) == unix(run["attempts"][-1]["ended"]) == unix(failed)
         assert run["goodput"]["total"] == unix(failed) - unix(run["created"])
+
+
+def test_a_full_namespace_says_so_and_a_running_run_that_is_deleted_stays_so(own_cluster, team):
+    script = """
+import time
+from mldiagnostics import metrics
+for step in range(10**6):
+    metrics.record("x", list(range(200)), step=step)
+    time.sleep(0.1)
+"""
+    team.create(jobset("greedy", script))
+    eventually(lambda: team.condition("greedy", "StorageAvailable")["reason"] == "StorageFull")
+    doctor = team.mldiag("doctor", check=False)
+    assert (
+        doctor.returncode,
+        "raise the chart's database.quotaPerNamespace" in " ".join(doctor.stdout.split()),
+    ) == (1, True)
+    eventually(lambda: "StorageFull" in [event["reason"] for event in team.list(EVENT)])
+    assert [event["reason"] for event in team.list(EVENT)].count("Running") == 1
+
+    team.delete(MLRUN, team.run("greedy")["metadata"]["name"])
+    eventually(lambda: "its MLRun has been deleted" in team.logs())
+    with own_cluster.without("operator"):
+        team.create(jobset("later", image="elsewhere"))
+    eventually(lambda: team.condition("later", "Injected")["status"] == "True")
+    assert team.mldiag("doctor").returncode == 0
+    assert [run["spec"]["workload"]["name"] for run in team.list(MLRUN)] == ["later"]
 
 
 class Relay(socketserver.BaseRequestHandler):

@@ -96,7 +96,7 @@ async def test_of_ended_programs_the_first_the_latest_and_those_that_failed_stay
 
 async def restarted_twice(rig):
     """Three attempts of two pods. Each earlier one crashed, and its second pod did not deliver everything."""
-    run, now, pods = await rig.run(pods=0), int(time.time()), {}  # the store rounds to microseconds
+    run, now, pods = await rig.run(pods=0), time.time(), {}
     for attempt in range(3):
         began = now - 300 + 100 * attempt
         for slot in range(2):
@@ -128,6 +128,9 @@ async def answers(rig):
     run = await rig.get()
     for each in run["attempts"] + run["hosts"]:
         each.pop("awaits_evidence", None), each.pop("folded", None)
+    run["goodput"] = {
+        key: round(value or 0, 3) for key, value in run["goodput"].items()
+    }  # as times are stored
     metrics = [(route, name) for route in ("/points", "/chart") for name in ("loss", "duty")]
     return [run, *[await rig.get(route, name=name) for route, name in [*metrics, ("/heatmap", "duty")]]]
 

@@ -1,38 +1,20 @@
 """A run's commits while the database comes and goes, and the outbox that is written with them."""
 
 import asyncio
-import contextlib
-import sqlite3
 import time
 
 import pytest
-import sqlalchemy
 
 from mldiag_schema.resources import RunPhase
 from mldiag_server.store.database import StoreError
 from mldiag_server.store.outbox import PhaseChanged, StatusChanged
+from tests.support.outages import away, listening
 from tests.support.rig import Rig, batch, until
 
 
 @pytest.fixture
 def start(tmp_path):
     return lambda: Rig(f"sqlite:///{tmp_path}/db", tmp_path / "volume")
-
-
-@contextlib.contextmanager
-def listening(rig, event, listener):
-    sqlalchemy.event.listen(rig.service.database.engine, event, listener)
-    try:
-        yield
-    finally:
-        sqlalchemy.event.remove(rig.service.database.engine, event, listener)
-
-
-def away(rig):
-    def refuse(*_):
-        raise sqlalchemy.exc.OperationalError("BEGIN", None, sqlite3.OperationalError("unable to open"))
-
-    return listening(rig, "begin", refuse)
 
 
 async def test_recovery_from_an_outage_reads_nothing_and_writes_each_hosts_rows_once(start):
@@ -46,14 +28,14 @@ async def test_recovery_from_an_outage_reads_nothing_and_writes_each_hosts_rows_
         sending = asyncio.gather(*(send(pod, 0) for pod in range(40)))
         await until(lambda: len(run.connected) == 40)
         await rig.service.commit(run)
-        with away(rig):
+        with away(rig.service):
             connected.set()
             assert {answer["type"] for _, answer in await sending} == {"refusal"}
 
         def count(_connection, _cursor, statement, parameters, _context, many):
             statements.extend([statement] * (len(parameters) if many else 1))
 
-        with listening(rig, "before_cursor_execute", count):
+        with listening(rig.service, "before_cursor_execute", count):
             answers = await asyncio.gather(*(send(pod, 1) for pod in range(40)))
         assert [(welcome["offsets"], ack["offsets"]) for welcome, ack in answers] == [
             ({"p": 1}, {"p": 2})
@@ -67,7 +49,7 @@ async def test_nothing_is_acknowledged_that_a_restart_would_lose(start):
     async with start() as rig:
         async with rig.uplink() as (exchange, _):
             await exchange(batch(0, [0]))
-            (outage := away(rig)).__enter__()
+            (outage := away(rig.service)).__enter__()
             assert (await exchange(batch(1, [1])))["type"] == "refusal"
         async with rig.uplink() as (_, welcome):
             assert welcome["type"] == "refusal"
@@ -81,7 +63,7 @@ async def test_a_message_is_stored_with_its_change_and_waits_through_a_restart_u
         rig.service.on_messages = lambda _: None
         await rig.service.commit(run := await rig.run())
         rig.service.sent(run, rig.service.unsent(run))
-        with away(rig), pytest.raises(StoreError):
+        with away(rig.service), pytest.raises(StoreError):
             rig.service.set_phase(run, RunPhase.FAILED, time.time())
             await rig.service.commit(run)
         assert rig.service.unsent(run) == {}

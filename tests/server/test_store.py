@@ -108,10 +108,9 @@ async def test_old_system_metrics_are_thinned_and_recorded_ones_never(start):
                 0, [1, 2], samples=[wire.Sample(time=t, series=series, values=values) for t, values in taken]
             )
         )
-        while await rig.service.database.change(
-            functools.partial(samples.thin, run_id=(await rig.run()).id, now=now)
-        ):
-            pass
+        run, used = await rig.run(), (await rig.storage())["used"]
+        await rig.service.retention.thin(run.id, run.record, now)
+        assert 0 < (await rig.storage())["used"] < used
         points = [
             point
             for point in await rig.get("/points", name="tpu_duty_cycle")
@@ -133,8 +132,9 @@ async def test_deleting_a_run_leaves_no_row_of_it_and_all_of_the_others(start):
                 await exchange(
                     batch(0, [1], samples=[wire.Sample(time=1, series=[wire.Series(name="x")], values=[1])])
                 )
-        await rig.service.delete("run-2")
-        for table in (tables.blocks, tables.samples, tables.documents):
+        rig.service.delete("run-2")
+        await rig.service.retention.purge()
+        for table in (tables.blocks, tables.samples, tables.documents, tables.run_sizes):
             owners = await rig.service.database.read(
                 lambda c, t=table: set(c.scalars(sqlalchemy.select(t.c.run)))
             )
@@ -149,7 +149,7 @@ async def test_ingest_outlasts_a_database_outage(postgres, tmp_path):
             assert "the database failed" in (await exchange(batch(1, [1])))["message"]
         await asyncio.to_thread(postgres.start)
         async with rig.uplink() as (exchange, welcome):
-            await exchange(batch(welcome["offsets"]["p"], [1, 2]))
+            await exchange(batch(stored := welcome["offsets"]["p"], range(stored, 3)))
         assert await rig.values("loss") == [0, 1, 2]
 
 
@@ -163,10 +163,11 @@ async def test_a_full_database_acknowledges_nothing_and_recovers(tmp_path):
 
         async with rig.uplink() as (exchange, _):
             assert "disk is full" in (await exchange(batch(0, range(3000))))["message"]
+        assert (await rig.storage())["state"] == "Failing"
         pages = 10**6
-        async with rig.uplink() as (exchange, welcome):
-            await exchange(batch(welcome["offsets"].get("p", 0), range(3000)))
-        assert await rig.values("loss") == list(range(3000))
+        async with rig.uplink() as (_, welcome):
+            assert welcome["offsets"] == {"p": 3000}  # the refused commit has been made again
+        assert (await rig.values("loss"), (await rig.storage())["state"]) == (list(range(3000)), "Fine")
 
 
 async def test_a_statement_that_is_run_often_needs_nothing_of_its_session(start):

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import time
 
-from aiohttp import web
+from aiohttp import TCPConnector, web
 from aiohttp.test_utils import TestClient, TestServer
 
 from mldiag_schema import names, wire
@@ -13,6 +13,7 @@ from mldiag_schema.records import Placement, Run
 from mldiag_schema.resources import CaptureOptions, Workload
 from mldiag_server.app import create_app
 from mldiag_server.runs.service import RunService
+from mldiag_server.store import tables
 from mldiag_server.store.database import Database
 from mldiag_server.store.volume import Volume
 from mldiag_sidecar.agent import Agent
@@ -25,11 +26,18 @@ async def until(check, seconds=120):
     return result
 
 
-class Rig:
-    """A token is the name of a run, for its pod `pod-0`, or `RUN/POD`."""
+def namespace_of(run):
+    return run.rpartition(".")[0] or "team"
 
-    def __init__(self, url, volume, quota=2**40, **app_options):
-        self.service, self.refusals = RunService(Database(url), Volume(volume, quota)), 0
+
+class Rig:
+    """A token is the name of a run, for its pod `pod-0`, or `RUN/POD`.
+
+    Runs are in the namespace `team`, unless they are named like `NAMESPACE.NAME`.
+    """
+
+    def __init__(self, url, volume, quota=2**40, space=None, **app_options):
+        self.service, self.refusals = RunService(Database(url), Volume(volume, quota), space), 0
         self._app_options = app_options
 
     async def __aenter__(self):
@@ -37,6 +45,7 @@ class Rig:
         self.client = TestClient(
             TestServer(create_app(self.service, self, **self._app_options)),
             headers={names.TOKEN_HEADER: "run-1"},
+            connector=TCPConnector(limit=0),
         )
         await self.client.start_server()
         return self
@@ -48,7 +57,7 @@ class Rig:
     async def run(self, name="run-1", pods=1):
         workload = Workload(kind="JobSet", name="job", uid=name)
         run = await self.service.load(
-            Run(uid=name, namespace="team", name=name, workload=workload, created=time.time())
+            Run(uid=name, namespace=namespace_of(name), name=name, workload=workload, created=time.time())
         )
         for pod in [] if run.hosts else [f"pod-{number}" for number in range(pods)]:
             times = {"created": time.time(), "started": time.time()}
@@ -70,8 +79,34 @@ class Rig:
     async def reader(self, token, namespace):
         pass
 
+    async def monitor(self, token):
+        pass
+
+    async def storage(self):
+        return await (await self.client.get("/v1/namespaces/team/storage")).json()
+
+    async def large_run(self, name, blocks):
+        """Its blocks, of 24,000 bytes each, are written without a sidecar."""
+        run, data = await self.run(name), bytes(24_000)
+        place = {"run": run.id, "name": "large", "process": 0, "part": 0, "labels": "{}", "exact": False}
+        for first in range(0, blocks, 100):
+            run.unsaved.rows += [
+                (tables.blocks, place | {"offset": first + n, "data": data}) for n in range(100)
+            ]
+            await self.service.commit(run)
+        return run
+
+    async def fill(self, run, points):
+        """Sends batches of this many points until it is asked to pause. Returns the storage's states."""
+        states = []
+        async with self.uplink(run) as (exchange, answer):
+            while not answer["pause"]:
+                answer = await exchange(batch(answer["offsets"].get("p", 0), range(points)))
+                states.append((await self.storage())["state"])
+        return list(dict.fromkeys(states))
+
     async def get(self, path="", run="run-1", **query):
-        response = await self.client.get(f"/v1/namespaces/team/runs/{run}{path}", params=query)
+        response = await self.client.get(f"/v1/namespaces/{namespace_of(run)}/runs/{run}{path}", params=query)
         assert response.status == 200, await response.text()
         return await response.json()
 

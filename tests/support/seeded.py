@@ -14,6 +14,7 @@ from mldiag_cli.ui.server import serving
 from mldiag_client.connection import Connection
 from mldiag_schema import records, wire
 from mldiag_schema.resources import Workload
+from mldiag_server.api.reads import READS
 from mldiag_server.app import create_app
 from mldiag_server.runs.service import RunService
 from mldiag_server.store import blocks, samples, tables
@@ -29,11 +30,11 @@ class Seeded(Connection):
 
     namespace, flags = NAMESPACE, f"-n {NAMESPACE}"
 
-    def __init__(self, directory, readable_prefixes=None, database_url=None):
+    def __init__(self, directory, readable_prefixes=None, database_url=None, reader_processes=0):
         self.service = RunService(
             Database(database_url or f"sqlite:///{directory}/db"), Volume(directory / "volume", 2**40)
         )
-        self._prefixes = readable_prefixes
+        self._prefixes, self._reader_processes = readable_prefixes, reader_processes
         self._loop, self._stack = asyncio.new_event_loop(), contextlib.AsyncExitStack()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self.http = requests.Session()
@@ -57,7 +58,8 @@ class Seeded(Connection):
     async def _start(self):
         await self.service.open()
         self._stack.push_async_callback(self.service.close)
-        app = create_app(self.service, self, self._prefixes)
+        app = create_app(self.service, self, self._prefixes, reader_processes=self._reader_processes)
+        self._stack.push_async_callback(app[READS].close)
         app.cleanup_ctx.clear()  # no diagnosis, which would judge these hosts silent
         await (runner := web.AppRunner(app)).setup()
         self._stack.push_async_callback(runner.cleanup)

@@ -121,6 +121,10 @@ gs://{{ prepend (rest $parts) $bucket | compact | join "/" -}}
   {{- $_ = set . "memory" (include "mldiag.size" (list "sidecar.memory" "256Mi" "With less the sidecar could be killed, which fails the job." (dig "memory" "256Mi" .))) -}}
   {{- $_ = set . "ephemeralStorage" (and .ephemeralStorage (include "mldiag.size" (list "sidecar.ephemeralStorage" "1k" $unit .ephemeralStorage)) | default "") -}}
 {{- end -}}
+{{- with $values.database -}}
+  {{- $quota := toString (dig "quotaPerNamespace" "" .) | trim -}}
+  {{- $_ = set . "quotaPerNamespace" (and $quota (include "mldiag.size" (list "database.quotaPerNamespace" "1k" $unit .quotaPerNamespace))) -}}
+{{- end -}}
 {{- $_ = set $values.persistence "size" (include "mldiag.size" (list "persistence.size" "1k" $unit (dig "size" "50Gi" $values.persistence))) -}}
 {{- range $component := list "operator" "webhook" -}}
   {{- range $side, $amounts := (get $values $component).resources -}}

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import AsyncIterator
 
 from kubernetes.utils.quantity import parse_quantity
+from pydantic import ByteSize
 from yarl import URL
 
 from mldiag_cli.checks import Finding, Status
 from mldiag_cli.checks.admission import Verdict
 from mldiag_client.cluster import ClusterConnection
-from mldiag_client.errors import MldiagError, NoRuns, NoWayToOperator
+from mldiag_client.errors import MldiagError, NoRuns, NotFound, NoWayToOperator
 from mldiag_kube.client import JOBSET, ApiError, Kind, Kube, Object, ignoring
 from mldiag_schema import names
 
@@ -28,7 +29,9 @@ async def findings(connection: ClusterConnection, probe: Verdict) -> AsyncIterat
     if not await _served(kube, JOBSET.api_version):
         yield Finding("jobset", Status.NOTE, "JobSet is not installed. Jobs and Pods work without it.")
     yield _webhook(probe, namespace)
-    yield await _operator(connection, probe.sidecar)
+    yield (operator := await _operator(connection, probe.sidecar))
+    if operator.status == Status.OK:
+        yield await _storage(connection)
     image = probe.sidecar["image"] if probe.sidecar else "the sidecar's image"
     yield Finding("image", Status.NOTE, f"A labelled pod starts only once its node has pulled {image}.")
     yield await _size(kube, namespace, probe.sidecar)
@@ -74,6 +77,17 @@ async def _operator(connection: ClusterConnection, sidecar: Object | None) -> Fi
         cause = str(error).removesuffix(". Try `mldiag doctor`")
         return Finding("operator", Status.PROBLEM, f"{cause}. Jobs go on without it; {LOOK_AT}.")
     return Finding("operator", Status.OK, f"It answers you. Runs in {connection.namespace}: {len(runs)}.")
+
+
+async def _storage(connection: ClusterConnection) -> Finding:
+    try:
+        storage = await connection.storage()
+    except NotFound:
+        return Finding("storage", Status.UNKNOWN, "The operator is too old to say how much room it has.")
+    limit = "" if storage.limit is None else f" of the {ByteSize(storage.limit).human_readable()} that it may"
+    figures = f"{connection.namespace} holds {ByteSize(storage.used).human_readable()}{limit}."
+    status = Status.OK if storage.state == "Fine" else Status.PROBLEM
+    return Finding("storage", status, f"{storage.message} {figures}".strip())
 
 
 async def _size(kube: Kube, namespace: str, sidecar: Object | None) -> Finding:

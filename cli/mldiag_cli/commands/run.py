@@ -16,7 +16,7 @@ from typing import Annotated
 import typer
 
 from mldiag_cli import Failure
-from mldiag_local.folders import RunFolder
+from mldiag_local.folders import Description, Ending, RunFolder
 from mldiag_schema import names
 from mldiag_schema.workload_options import flag
 from mldiag_sidecar import install_sdk
@@ -46,15 +46,15 @@ def _prepare(workload: str, gcs_path: str | None, inject: bool) -> tuple[RunFold
         spool.make_directory(spool.Spool(folder.spool).root) / "pod.json", {"gcs_path": gcs_path}
     )
     default_ports = str(names.TPU_METRICS_PORT) if accelerators.present() == "tpu" else ""
-    facts = {
-        "workload": workload,
-        "created": time.time(),
-        "gcs_path": gcs_path,
-        "profiler_port": os.environ.get("JAX_PROFILER_SERVER_PORT", ""),
-        "pgle": flag(os.environ.get("JAX_ENABLE_PGLE", "")),
-        "tpu_ports": os.environ.get("TPU_RUNTIME_METRICS_PORTS", default_ports),
-    }
-    spool.write_json(folder.description, facts)
+    description = Description(
+        workload=workload,
+        created=time.time(),
+        gcs_path=gcs_path,
+        profiler_port=os.environ.get("JAX_PROFILER_SERVER_PORT", ""),
+        pgle=flag(os.environ.get("JAX_ENABLE_PGLE", "")),
+        tpu_ports=os.environ.get("TPU_RUNTIME_METRICS_PORTS", default_ports),
+    )
+    spool.write_json(folder.description, description.model_dump())
     variables = {"MLDIAG_DIR": str(folder.spool), "MLDIAG_RUN": home.run, "MLDIAG_WORKLOAD": workload}
     variables["MLDIAG_POD"] = socket.gethostname()
     if inject:
@@ -109,7 +109,7 @@ def _shell_code(code: int) -> int:
 def _record(folder: RunFolder | None, code: int) -> int:
     with contextlib.suppress(OSError):
         if folder:
-            spool.write_json(folder.exit, {"code": code, "time": time.time()})
+            spool.write_json(folder.exit, Ending(code=code, time=time.time()).model_dump())
     return code
 
 

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import time
 
 from mldiag_schema.frames import Frame
 from mldiag_schema.records import RankName, RankNow, StackGroup, Stacks
+from mldiag_server.api.reads import Reads
 from mldiag_server.diagnosis.snapshot import RankState, rank_states
 from mldiag_server.runs.service import RunService
 from mldiag_server.runs.view import RunView
@@ -24,8 +26,8 @@ def _ranks(run: RunView, when: float) -> list[RankState]:
 
 def _utilizations(run: RunView, rank: RankState, when: float) -> dict[str, float]:
     values = collections.defaultdict(list)
-    for layout, time, sampled in run.history.latest_samples(rank.host.number):
-        if when - time - run.history.skew(rank.host.number) < RECENT:
+    for layout, taken, sampled in run.history.latest_samples(rank.host.number):
+        if when - taken - run.history.skew(rank.host.number) < RECENT:
             for series, value in zip(layout.series, sampled, strict=True):
                 if series.name.endswith(("_utilization", "_duty_cycle", "_waiting")):
                     values[series.name].append(value)
@@ -51,10 +53,10 @@ def now(run: RunView, when: float) -> list[RankNow]:
     ]
 
 
-async def stacks(service: RunService, run: RunView, when: float, inspect: bool) -> Stacks:
+async def stacks(service: RunService, reads: Reads, run: RunView, inspect: bool) -> Stacks:
     """With `inspect`, up to 16 hosts are asked for all their threads and their TPU cores, one of each group first."""
     alike = collections.defaultdict(list)
-    for rank in _ranks(run, when):
+    for rank in await reads.from_memory(lambda: _ranks(run, time.time())):
         alike[rank.state, tuple(rank.stack)].append(rank)
     groups = sorted(alike.items(), key=lambda group: len(group[1]))
     ordered = [members[0] for _, members in groups] + [rank for _, members in groups for rank in members[1:]]

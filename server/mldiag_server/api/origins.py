@@ -5,7 +5,6 @@ Memory is read first. What leaves it has been archived before, so this order mis
 
 from __future__ import annotations
 
-from functools import partial
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -14,7 +13,6 @@ from mldiag_schema.records import Host
 from mldiag_server.runs.view import RunView
 from mldiag_server.store import archive
 from mldiag_server.store.archive import Writer
-from mldiag_server.store.database import Database
 
 
 class HostOrigin(NamedTuple):
@@ -25,22 +23,29 @@ class HostOrigin(NamedTuple):
     helper: bool
 
 
-async def hosts(database: Database, run: RunView) -> dict[int, HostOrigin]:
-    """By their numbers, in order."""
+Hosts = dict[int, HostOrigin]
+Writers = dict[int, Writer]
+
+
+def _origin(host: Host, ranks: list[int], helper: bool) -> HostOrigin:
+    return HostOrigin(host.pod, host.slot, next(iter(ranks), None), host.attempt, helper)
+
+
+def hosts_in_memory(run: RunView) -> Hosts:
     roles = run.training_roles(list(run.hosts.values()))
-
-    def origin(host: Host, ranks: list[int], helper: bool) -> HostOrigin:
-        return HostOrigin(host.pod, host.slot, next(iter(ranks), None), host.attempt, helper)
-
-    def archived(connection: Connection) -> dict[int, HostOrigin]:
-        return {h.number: origin(h, h.ranks, h.helper) for h in archive.hosts(connection, run.id)}
-
-    held = {h.number: origin(h, run.ranks_of(h), h.role not in roles) for h in run.hosts.values()}
-    return dict(sorted((await database.read(archived) | held).items()))
+    return {h.number: _origin(h, run.ranks_of(h), h.role not in roles) for h in run.hosts.values()}
 
 
-async def writers(database: Database, run: RunView, metric: str) -> dict[int, Writer]:
+def all_hosts(connection: Connection, run_id: int, in_memory: Hosts) -> Hosts:
+    """By their numbers, in order."""
+    archived = {h.number: _origin(h, h.ranks, h.helper) for h in archive.hosts(connection, run_id)}
+    return dict(sorted((archived | in_memory).items()))
+
+
+def writers_in_memory(run: RunView) -> Writers:
+    return {process.number: Writer.of(process) for process in run.all_processes() if process.offset}
+
+
+def all_writers(connection: Connection, run_id: int, metric: str, in_memory: Writers) -> Writers:
     """The processes that may have recorded the metric, by their numbers."""
-    held = [Writer.of(process) for process in run.all_processes() if process.offset]
-    ended = await database.read(partial(archive.writers, run_id=run.id, metric=metric))
-    return {writer.number: writer for writer in ended + held}
+    return {writer.number: writer for writer in archive.writers(connection, run_id, metric)} | in_memory

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import json
 import math
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from functools import partial
 from typing import Any
 
 from mldiag_schema.times import rfc3339
 from mldiag_server.api import origins, views
 from mldiag_server.api.origins import HostOrigin
+from mldiag_server.api.reads import Reads
 from mldiag_server.runs.view import RunView
 from mldiag_server.store import blocks, samples
 from mldiag_server.store.database import Database
@@ -25,24 +26,39 @@ POINTS_A_BATCH = 250
 Point = dict[str, Any]
 
 
-async def of_metric(database: Database, run: RunView, name: str) -> AsyncIterator[list[Point]]:
-    writers = await origins.writers(database, run, name)
-    hosts = await origins.hosts(database, run)
-    async for block in _blocks(database, run.id, name):
+async def of_metric(reads: Reads, run: RunView, name: str) -> AsyncIterator[str]:
+    """Some points at a time, as JSON objects with commas between them."""
+    held_writers, held_hosts = await reads.from_memory(
+        lambda: (origins.writers_in_memory(run), origins.hosts_in_memory(run))
+    )
+    writers = await reads.from_store(
+        partial(origins.all_writers, run_id=run.id, metric=name, in_memory=held_writers)
+    )
+    hosts = await reads.from_store(partial(origins.all_hosts, run_id=run.id, in_memory=held_hosts))
+    async for block in _blocks(reads.database, run.id, name):
         if writer := writers.get(block.process):  # else it began after this request
             origin = {"pod": hosts[writer.host].pod, "rank": writer.rank, "attempt": writer.attempt}
-            fixed, rest = {**origin, "labels": json.loads(block.labels)}, iter(block.points())
-            while some := list(itertools.islice(rest, POINTS_A_BATCH)):
-                yield [
-                    {"value": _number(v), "step": step, "time": rfc3339(t), **fixed} for t, step, v in some
-                ]
+            points = _of_block(block, origin)
+            while some := await reads.from_memory(partial(_next_as_json, points)):
+                yield some
     places, last_sample = views.columns(run, name), None
     read_samples = partial(samples.page, run_id=run.id, layouts=list(places), limit=SAMPLES_A_PAGE)
-    while places and (rows := await database.read(partial(read_samples, after=last_sample))):
+    while places and (rows := await reads.database.read(partial(read_samples, after=last_sample))):
         last_sample = rows[-1]
         known = (sample for sample in rows if sample.host in hosts)
-        if points := [p for each in known for p in _of_sample(each, hosts[each.host], places[each.layout])]:
-            yield points
+        points = (p for each in known for p in _of_sample(each, hosts[each.host], places[each.layout]))
+        while some := await reads.from_memory(partial(_next_as_json, points)):
+            yield some
+
+
+def _next_as_json(points: Iterator[Point]) -> str:
+    return json.dumps(list(itertools.islice(points, POINTS_A_BATCH)))[1:-1]
+
+
+def _of_block(block: blocks.Block, origin: Point) -> Iterator[Point]:
+    fixed = {**origin, "labels": json.loads(block.labels)}
+    for time, step, value in block.points():
+        yield {"value": _number(value), "step": step, "time": rfc3339(time), **fixed}
 
 
 async def _blocks(database: Database, run_id: int, name: str) -> AsyncIterator[blocks.Block]:

@@ -1,4 +1,4 @@
-"""`/metrics`: a few gauges for each run in memory. They span namespaces, so a token is needed."""
+"""`/metrics`: a few gauges for the store, and for each run in memory. They span namespaces, so a token is needed."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, ProcessCollector, generate_latest
+from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
@@ -56,9 +57,33 @@ class _Runs(Collector):
         yield from families.values()
 
 
+class _Store(Collector):
+    def __init__(self, service: RunService) -> None:
+        self._service = service
+
+    def collect(self) -> Iterator[Metric]:
+        space, failing = self._service.space, self._service.database.failure is not None
+        yield Gauge("mldiag_database_failing", "1 while commits fail.", failing)
+        yield Gauge("mldiag_namespace_limit_bytes", "What each namespace may hold for now.", space.limit())
+        if space.directory:
+            yield Gauge("mldiag_volume_free_bytes", "The room left on the database's volume.", space.free)
+        used = Gauge("mldiag_namespace_used_bytes", "Its data in the database.", labels=["run_namespace"])
+        short = Gauge(
+            "mldiag_namespace_short_of_room",
+            "1 if it is nearly out of room, and 2 once its data is not stored.",
+            labels=["run_namespace"],
+        )
+        for namespace, size in space.used.items():
+            shortage = space.shortage(namespace)
+            used.add_metric([namespace], size)
+            short.add_metric([namespace], 0 if shortage is None else 2 if shortage.level == "Full" else 1)
+        yield from (used, short)
+
+
 async def metrics(request: web.Request) -> web.Response:
     await request.app[ACCESS].monitor(token_of(request))
     registry = CollectorRegistry()
     registry.register(_Runs(request.app[SERVICE]))
+    registry.register(_Store(request.app[SERVICE]))
     ProcessCollector(registry=registry)
     return web.Response(body=generate_latest(registry), headers={"Content-Type": CONTENT_TYPE_LATEST})

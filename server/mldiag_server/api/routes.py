@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import difflib
-import json
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 from aiohttp import web
 from pydantic import BaseModel
@@ -14,11 +14,13 @@ from mldiag_schema.records import RunSummary
 from mldiag_server.access import ACCESS, SERVICE, token_of
 from mldiag_server.api import bucket, hosts, points, views
 from mldiag_server.api.attachments import Attachment
+from mldiag_server.api.reads import READS
 from mldiag_server.runs.view import RunView
 from mldiag_server.store.database import StoreError
 from mldiag_server.store.documents import as_json
 
-RUNS = "/v1/namespaces/{namespace}/runs"
+NAMESPACE = "/v1/namespaces/{namespace}"
+RUNS = NAMESPACE + "/runs"
 RUN = RUNS + "/{run}"
 
 routes = web.RouteTableDef()
@@ -39,10 +41,15 @@ async def run_of(request: web.Request) -> RunView:
     return await service.load(record)
 
 
-def answer(value: BaseModel | Sequence[BaseModel]) -> web.Response:
-    if isinstance(value, BaseModel):
-        return web.json_response(text=as_json(value))
-    return web.json_response(text=f"[{','.join(map(as_json, value))}]")
+def json_of(value: BaseModel | Sequence[BaseModel]) -> str:
+    return as_json(value) if isinstance(value, BaseModel) else f"[{','.join(map(as_json, value))}]"
+
+
+async def from_memory(
+    request: web.Request, build: Callable[[], BaseModel | Sequence[BaseModel]]
+) -> web.Response:
+    reads = request.app[READS]
+    return await reads.answer(request, "memory", partial(reads.from_memory, lambda: json_of(build())))
 
 
 def metric_of(request: web.Request, run: RunView) -> str:
@@ -59,36 +66,46 @@ def metric_of(request: web.Request, run: RunView) -> str:
     raise web.HTTPNotFound(text=f"run {run.record.name} has no metric {name!r}; {advice}")
 
 
+@routes.get(NAMESPACE + "/storage")
+async def storage(request: web.Request) -> web.Response:
+    return web.json_response(text=as_json(views.storage(request.app[SERVICE], await namespace_of(request))))
+
+
 @routes.get(RUNS)
 async def list_runs(request: web.Request) -> web.Response:
-    runs = request.app[SERVICE].records(await namespace_of(request))
-    return answer([RunSummary(**dict(run)) for run in runs])
+    namespace, service = await namespace_of(request), request.app[SERVICE]
+    return await from_memory(request, lambda: [RunSummary(**dict(run)) for run in service.records(namespace)])
 
 
 @routes.get(RUN)
 async def describe(request: web.Request) -> web.Response:
-    return answer(await views.detail(request.app[SERVICE].database, await run_of(request), time.time()))
+    run, reads = await run_of(request), request.app[READS]
+    return await reads.answer(request, "memory", partial(views.detail, reads, run))
 
 
 @routes.get(RUN + "/incidents")
 async def incidents(request: web.Request) -> web.Response:
-    return answer([incident for _, incident in sorted((await run_of(request)).incidents.items())])
+    run = await run_of(request)
+    return await from_memory(request, lambda: [incident for _, incident in sorted(run.incidents.items())])
 
 
 @routes.get(RUN + "/stacks")
 async def stacks(request: web.Request) -> web.Response:
-    run, service = await run_of(request), request.app[SERVICE]
-    return answer(await hosts.stacks(service, run, time.time(), inspect="inspect" in request.query))
+    run, service, reads = await run_of(request), request.app[SERVICE], request.app[READS]
+    return web.json_response(
+        text=as_json(await hosts.stacks(service, reads, run, "inspect" in request.query))
+    )
 
 
 @routes.get(RUN + "/ranks")
 async def ranks(request: web.Request) -> web.Response:
-    return answer(hosts.now(await run_of(request), time.time()))
+    run = await run_of(request)
+    return await from_memory(request, lambda: hosts.now(run, time.time()))
 
 
 @routes.get(RUN + "/metrics")
 async def metric_names(request: web.Request) -> web.Response:
-    return answer(views.metric_names(await run_of(request)))
+    return await from_memory(request, partial(views.metric_names, await run_of(request)))
 
 
 @routes.get(RUN + "/points")
@@ -100,8 +117,8 @@ async def all_points(request: web.Request) -> web.StreamResponse:
     await response.write(b"[")
     separator = ""
     try:
-        async for some in points.of_metric(request.app[SERVICE].database, run, name):
-            await response.write((separator + json.dumps(some)[1:-1]).encode())
+        async for some in points.of_metric(request.app[READS], run, name):
+            await response.write((separator + some).encode())
             separator = ","
         whole = request.app[SERVICE].record(run.record.uid) is not None  # else it was deleted meanwhile
     except (StoreError, ConnectionError, RuntimeError):

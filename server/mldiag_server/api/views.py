@@ -4,54 +4,92 @@ from __future__ import annotations
 
 import collections
 import itertools
+import math
+import time
+from collections.abc import Iterable
+from functools import partial
+
+from sqlalchemy import Connection
 
 from mldiag_schema import workload_options
-from mldiag_schema.records import MetricName, RunDetail, RunSummary
+from mldiag_schema.records import HostDetail, MetricName, RunDetail, RunSummary, Storage
+from mldiag_server.api.reads import Reads
 from mldiag_server.diagnosis import goodput
 from mldiag_server.runs import sessions
+from mldiag_server.runs.service import RunService
 from mldiag_server.runs.view import RunView
 from mldiag_server.store import archive
-from mldiag_server.store.database import Database
+from mldiag_server.store.documents import as_json
 
 MAX_WARNINGS = 32
 CUT_OFF = "a signal ended the process, so its last points may be lost; `metrics.flush()` makes them safe"
 
 
-async def detail(database: Database, run: RunView, now: float) -> RunDetail:
-    held = run.host_details(now)
-    past = await database.read(lambda connection: list(archive.hosts(connection, run.id)))
-    hosts = {host.number: host for host in past + held}.values()
-    cut_off = [host.pod for host in hosts if host.cut_off]
-    undelivered = [host.pod for host in hosts if host.undelivered and not host.reporting]
+async def detail(reads: Reads, run: RunView) -> str:
+    """As JSON, which passes between processes far quicker than thousands of models."""
+    if not run.archive.attempts:
+        return await reads.from_memory(lambda: as_json(_finished(_draft(run, time.time()), [])))
+    draft = await reads.from_memory(lambda: as_json(_draft(run, time.time())))
+    return await reads.from_store(partial(_with_past_hosts, run_id=run.id, draft=draft))
+
+
+def _draft(run: RunView, now: float) -> RunDetail:
+    """With the hosts that are in memory, and without what follows from all hosts."""
     by_start = sorted(run.sessions.values(), key=lambda session: session.started)
     return RunDetail(
         **{name: getattr(run.record, name) for name in RunSummary.model_fields},
         configs=run.declared.configs,
         metadata=run.declared.metadata,
         attempts=run.record.attempts,
-        hosts=sorted(hosts, key=lambda host: (host.attempt, host.helper, host.ranks, host.pod)),
+        hosts=run.host_details(now),
         profiles=[sessions.summarize(run, session, now) for session in by_start],
         incidents=[incident for _, incident in sorted(run.incidents.items())],
         goodput=goodput.of(run, now),
         dropped=run.dropped(),
-        incomplete=sorted({*undelivered, *cut_off}),
+        incomplete=[],
         warnings=[
+            *([run.shortage.message] if run.shortage and not run.record.phase.final else []),
             *(run.record.warnings or workload_options.complaints(run.record.options)),
-            *_sdk_warnings(run, cut_off),
+            *_sdk_warnings(run),
         ],
     )
 
 
-def _sdk_warnings(run: RunView, cut_off: list[str]) -> list[str]:
-    pods: dict[str, list[str]] = collections.defaultdict(list, {CUT_OFF: cut_off} if cut_off else {})
+def _with_past_hosts(connection: Connection, run_id: int, draft: str) -> str:
+    return as_json(_finished(RunDetail.model_validate_json(draft), archive.hosts(connection, run_id)))
+
+
+def _finished(draft: RunDetail, past: Iterable[HostDetail]) -> RunDetail:
+    hosts = {host.number: host for host in [*past, *draft.hosts]}.values()
+    cut_off = [host.pod for host in hosts if host.cut_off]
+    undelivered = [host.pod for host in hosts if host.undelivered and not host.reporting]
+    return draft.replace(
+        hosts=sorted(hosts, key=lambda host: (host.attempt, host.helper, host.ranks, host.pod)),
+        incomplete=sorted({*undelivered, *cut_off}),
+        warnings=draft.warnings + ([_warning(CUT_OFF, cut_off)] if cut_off else []),
+    )
+
+
+def _sdk_warnings(run: RunView) -> list[str]:
+    pods: dict[str, list[str]] = collections.defaultdict(list)
     for host in run.current_hosts():
         said = (text for p in run.processes.get(host.number, {}).values() for text in p.state.warnings)
         for warning in dict.fromkeys([*host.folded.warnings, *said]):
             pods[warning].append(host.pod)
-    return [
-        f"In {own[0]}{f' and {len(own) - 1} more' if own[1:] else ''}: {warning.rstrip('.')}."
-        for warning, own in itertools.islice(pods.items(), MAX_WARNINGS)
-    ]
+    return [_warning(text, own) for text, own in itertools.islice(pods.items(), MAX_WARNINGS)]
+
+
+def _warning(text: str, pods: list[str]) -> str:
+    return f"In {pods[0]}{f' and {len(pods) - 1} more' if pods[1:] else ''}: {text.rstrip('.')}."
+
+
+def storage(service: RunService, namespace: str) -> Storage:
+    limit, shortage = service.space.limit(), service.space.shortage(namespace)
+    known = Storage(used=service.space.used[namespace], limit=int(limit) if limit < math.inf else None)
+    if failure := service.database.failure:
+        advice = " ".join(["Sidecars keep their data meanwhile.", *([shortage.message] if shortage else [])])
+        return known.replace(state="Failing", message=f"Nothing can be stored, as {failure}. {advice}")
+    return known.replace(state=shortage.level, message=shortage.message) if shortage else known
 
 
 def metric_names(run: RunView) -> list[MetricName]:

@@ -49,7 +49,8 @@ def _add_sample(run: RunState, pod: ConnectedPod, sample: wire.Sample) -> None:
             pod.layouts[sample.layout] = run.put(new, notable=False)
     if layout := pod.layouts.get(sample.layout):
         run.history.sampled(pod.host, layout, sample.time, sample.values)
-        run.unsaved.rows.append(samples.row(run.id, pod.host, layout.number, sample.time, sample.values))
+        if not run.out_of_room:
+            run.unsaved.rows.append(samples.row(run.id, pod.host, layout.number, sample.time, sample.values))
 
 
 def _update_process(
@@ -67,7 +68,9 @@ def _update_process(
         run.history.pulsed(process.number, update.pulse)
         steps.follow(run, process, before.pulse, run.history.skew(host.number))
     # A chunk that starts earlier was sent before. Our answer tells the sidecar where to go on.
-    if update.chunk and process.offset <= update.chunk.start < update.chunk.end:
+    # One that finds no room is left with the sidecar, unless that knew and could not wait.
+    can_wait = run.out_of_room and not (pod.paused or batch.final)
+    if update.chunk and process.offset <= update.chunk.start < update.chunk.end and not can_wait:
         process = _add_chunk(run, process, update.chunk)
 
     # A pulse alone is not worth a write, except for a stack that stands still: that must outlive the pod.
@@ -97,6 +100,8 @@ def _add_chunk(run: RunState, process: Process, chunk: wire.Chunk) -> Process:
     for record in chunk.records:
         if isinstance(record, wire.Declaration):
             declarations.merge(run, process, record)
+        elif run.shortage and run.shortage.overdrawn:
+            lost["no room in the database"] += 1
         elif record.name in names or len(names) < MAX_METRIC_NAMES:
             points.append(record)
         else:

@@ -16,6 +16,7 @@ from mldiag_server.runs.state import RunState, Unsaved
 from mldiag_server.store import documents, outbox
 from mldiag_server.store.database import Changes, Database, StoreError
 from mldiag_server.store.outbox import Message, StatusChanged
+from mldiag_server.store.space import Space, size_of
 
 
 class Committer:
@@ -23,6 +24,7 @@ class Committer:
         self,
         run: RunState,
         database: Database,
+        space: Space,
         unsent: dict[int, Message],
         on_messages: Callable[[RunState], None],
     ) -> None:
@@ -30,7 +32,7 @@ class Committer:
         """The run's stored outbox, by the messages' ids, in order."""
         self.failed = False
         """Whether the latest commit did."""
-        self._run, self._database, self._on_messages = run, database, on_messages
+        self._run, self._database, self._space, self._on_messages = run, database, space, on_messages
         self._announcer = Announcer(run)
         self._changes = Changes()
         self._messages: dict[int, Message] = {}
@@ -56,14 +58,15 @@ class Committer:
         """The next commit deletes these messages."""
         self._sent += [each for each in ids if self.unsent.pop(each, None)]
 
-    async def stop(self) -> None:
-        """Nothing is written once this has returned."""
+    def stop(self) -> None:
+        """Nothing is written from now on, not even a commit that waits for its turn."""
         self._stopped = True
-        await asyncio.gather(*filter(None, [self._writing]), return_exceptions=True)
+        self._changes.rows.clear()
 
     async def _write(self) -> None:
         try:
-            self._gather()
+            if not self._stopped:
+                self._gather()
             await self._database.write(self._changes)
             self.failed = False
         except StoreError:
@@ -86,6 +89,8 @@ class Committer:
                 changes.put(*documents.row(run.id, record))
         for table, row in unsaved.rows:
             changes.put(table, row)
+        if size := size_of(row["data"] for _, row in unsaved.rows):
+            changes.put(*self._space.add(run.id, run.record.namespace, size))
         messages = [*self._announcer.news(unsaved), *unsaved.messages]
         if unsaved.notable and not any(isinstance(each, StatusChanged) for each in self._messages.values()):
             # Only the latest status is ever written, so one such message stands for all before it.

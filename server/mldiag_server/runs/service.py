@@ -19,15 +19,16 @@ from mldiag_schema.resources import CaptureOptions, RunPhase
 from mldiag_server.runs import archiving, attempts, batches, captures, upkeep
 from mldiag_server.runs.commits import Committer
 from mldiag_server.runs.pods import ConnectedPod, Refused, Socket
+from mldiag_server.runs.retention import Retention
 from mldiag_server.runs.state import RunState
 from mldiag_server.runs.view import RunView
-from mldiag_server.store import archive, documents, outbox, samples
-from mldiag_server.store.database import Database, StoreError, migrate
+from mldiag_server.store import archive, documents, outbox
+from mldiag_server.store.database import Database, StoreError
 from mldiag_server.store.outbox import Message
+from mldiag_server.store.space import Space, sizes
 from mldiag_server.store.volume import Volume
 
 IDLE_SECONDS = 600  # after which a finished run leaves memory
-THIN_EVERY_SECONDS = 300
 LATE_SECONDS = 3  # between two ticks, which are a second apart, shows that sidecars have waited for us
 
 log = logging.getLogger(__name__)
@@ -51,8 +52,10 @@ class _Loaded:
 
 
 class RunService:
-    def __init__(self, database: Database, volume: Volume) -> None:
-        self.database, self.volume = database, volume
+    def __init__(self, database: Database, volume: Volume, space: Space | None = None) -> None:
+        """Without `space`, there is no limit to what a namespace stores."""
+        self.database, self.volume, self.space = database, volume, space or Space()
+        self.retention = Retention(database, volume, self.space)
         self.on_messages: Callable[[RunView], None] = lambda run: self.sent(run, self.unsent(run))
         """Called when a run's outbox has new messages. Until someone sets it, they are thrown away."""
         self.started = time.time()
@@ -63,9 +66,15 @@ class RunService:
         self._left_unsent: set[int] = set()
 
     async def open(self) -> None:
-        await self.database.change(migrate)
+        self.space.drop_ballast()  # even opening the database takes some room
+        await self.database.open()
+        await self.retention.open()
         self._stored = {run.uid: (key, run) for key, run in await self.database.read(documents.all_runs)}
         self._left_unsent = await self.database.read(outbox.runs_with_messages)
+        stored_sizes = await self.database.read(sizes)
+        for run_id, run in self._stored.values():
+            self.space.add(run_id, run.namespace, stored_sizes.get(run_id, 0))
+        await self._measure_space()
 
     def hang_up(self) -> None:
         for loaded in self._loaded.values():
@@ -74,7 +83,8 @@ class RunService:
 
     async def close(self) -> None:
         commits = (loaded.committer.commit() for loaded in self._loaded.values())
-        await asyncio.gather(*commits, return_exceptions=True)  # what fails was never acknowledged
+        # What fails was never acknowledged.
+        await asyncio.gather(*commits, self.retention.store_tombstones(), return_exceptions=True)
         await self.database.close()
 
     # Finding runs
@@ -100,14 +110,21 @@ class RunService:
         return [loaded.state for loaded in self._loaded.values()]
 
     async def load(self, record: Run) -> RunView:
-        """A run that is not stored yet is stored first."""
+        """A run that is not stored yet is stored first. Raises `Refused` if it has been deleted."""
         if record.uid not in self._loaded:
             async with self._loading:
                 if record.uid not in self._loaded:
-                    self._loaded[record.uid] = await self._read(record)
+                    self._refuse_if_deleted(record)
+                    loaded = await self._read(record)
+                    self._refuse_if_deleted(record)
+                    self._loaded[record.uid] = loaded
         loaded = self._loaded[record.uid]
         loaded.used = time.monotonic()
         return loaded.state
+
+    def _refuse_if_deleted(self, record: Run) -> None:
+        if self.retention.has_uid(record.uid):
+            raise Refused(f"run {record.name} has been deleted")
 
     async def _read(self, record: Run) -> _Loaded:
         if new := record.uid not in self._stored:
@@ -118,7 +135,7 @@ class RunService:
         state.unsaved.notable = new
         unsent = await self.database.read(partial(outbox.of_run, run_id=run_id))
         self._left_unsent.discard(run_id)
-        committer = Committer(state, self.database, unsent, lambda run: self.on_messages(run))
+        committer = Committer(state, self.database, self.space, unsent, lambda run: self.on_messages(run))
         return _Loaded(state, committer, time.monotonic())
 
     @staticmethod
@@ -150,17 +167,14 @@ class RunService:
     def update(self, run: RunView, **facts: Unpack[PlatformFacts]) -> None:
         self._state(run).update(run.record, notable=True, **facts)
 
-    async def delete(self, uid: str) -> None:
-        """Its objects in a bucket are left alone."""
-        if uid not in self._stored:
-            return
-        run_id, record = self._stored.pop(uid)
+    def delete(self, uid: str) -> None:
+        """It is gone at once, and its data goes in the background. Its objects in a bucket are left alone."""
+        if record := self.record(uid):
+            self.retention.condemn(self._stored.pop(uid)[0], record)
         if loaded := self._loaded.pop(uid, None):
+            loaded.committer.stop()
             for pod in loaded.state.connected.values():
                 pod.socket.close()
-            await loaded.committer.stop()
-        await asyncio.to_thread(self.volume.remove, record)
-        await self.database.change(partial(documents.delete_run, run_id=run_id))
 
     # Sidecars
 
@@ -184,7 +198,7 @@ class RunService:
         if pod.host not in run.hosts:
             raise Refused("the pod's attempt is long over")
         offsets = {key: process.offset for key, process in run.processes.get(pod.host, {}).items()}
-        await self._commit_for_sidecar(run)
+        await self._commit_for_sidecar(run, pod)
         return offsets
 
     async def accept(self, run: RunView, pod: ConnectedPod, batch: wire.Batch, now: float) -> dict[str, int]:
@@ -194,14 +208,20 @@ class RunService:
         if keys := archiving.maybe_folded(state, pod, batch):
             lookup = partial(archive.processes, run_id=run.id, host=pod.host, keys=keys)
             archiving.bring_back(state, await self.database.read(lookup))
+        self._note_shortage(state)
         offsets = batches.apply(state, pod, batch, now)
-        await self._commit_for_sidecar(run)
+        await self._commit_for_sidecar(run, pod)
         return offsets
 
-    async def _commit_for_sidecar(self, run: RunView) -> None:
+    async def _commit_for_sidecar(self, run: RunView, pod: ConnectedPod) -> None:
         await self.commit(run)
-        if run.record.uid not in self._loaded:
-            raise Refused(f"run {run.record.name} has been deleted")
+        self._refuse_if_deleted(run.record)
+        self._note_shortage(self._state(run))
+        pod.paused = run.out_of_room
+
+    def _note_shortage(self, run: RunState) -> None:
+        before, run.shortage = run.shortage, self.space.shortage(run.record.namespace)
+        run.unsaved.notable |= run.shortage != before
 
     async def begin_capture(self, run: RunView, name: str, request: str, options: CaptureOptions) -> Session:
         """The session is stored before any host hears of it, so that a restart cannot start it twice."""
@@ -236,7 +256,14 @@ class RunService:
 
     # Time
 
-    async def keep_time(self) -> None:
+    async def keep_working(self) -> None:
+        """Does all that nobody asks for, until it is cancelled."""
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._keep_time())
+            group.create_task(self.retention.keep_purging())
+            group.create_task(self.retention.keep_thinning(lambda: list(self._stored.values())))
+
+    async def _keep_time(self) -> None:
         last = time.monotonic()
         while True:
             await asyncio.sleep(1)
@@ -246,11 +273,17 @@ class RunService:
 
     async def tick(self, now: float, late: bool = False) -> None:
         """`late` is whether the server has kept sidecars waiting since the last tick."""
+        await self._measure_space()
         blamed: dict[str, collections.Counter[str]] = collections.defaultdict(collections.Counter)
         for uid, (_, stored) in self._stored.items():  # by namespace: no tenant learns of another's incidents
             if nodes := (self.record(uid) or stored).blamed_nodes:
                 blamed[stored.namespace].update(nodes)
         await asyncio.gather(*(self._tick(each, now, late, blamed) for each in list(self._loaded.values())))
+
+    async def _measure_space(self) -> None:
+        if self.space.directory:
+            with contextlib.suppress(StoreError, OSError):  # commits meet the same trouble, and report it
+                await asyncio.to_thread(self.space.measure, await self.database.reusable_bytes())
 
     async def _tick(
         self, loaded: _Loaded, now: float, late: bool, blamed: Mapping[str, collections.Counter[str]]
@@ -259,6 +292,7 @@ class RunService:
         try:
             if late or loaded.committer.failed:
                 run.history.interrupted(now)
+            self._note_shortage(run)
             elsewhere = blamed[record.namespace] - collections.Counter(record.blamed_nodes)
             leaving = upkeep.tick(run, now, elsewhere)
             await loaded.committer.commit()
@@ -270,13 +304,3 @@ class RunService:
         if unused and record.phase.final and loaded.committer.idle and self._loaded.get(record.uid) is loaded:
             del self._loaded[record.uid]
             self._stored[record.uid] = (run.id, run.record)
-
-    async def keep_thinning(self) -> None:
-        while True:
-            await asyncio.sleep(THIN_EVERY_SECONDS)
-            try:
-                for run_id, _ in list(self._stored.values()):
-                    while await self.database.change(partial(samples.thin, run_id=run_id, now=time.time())):
-                        await asyncio.sleep(0.5)
-            except StoreError as error:
-                log.warning("cannot thin system metrics: %s", error)

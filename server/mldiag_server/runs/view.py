@@ -16,6 +16,7 @@ from mldiag_schema.records import (
     Session,
 )
 from mldiag_server.diagnosis.facts import RunFacts
+from mldiag_server.store.space import Shortage
 
 STUCK_AFTER_SECONDS = 10  # past a pod's deadline for stopping
 
@@ -32,6 +33,12 @@ class RunView(RunFacts):
     """By session and pod."""
     connected: Collection[int]
     """The numbers of the hosts whose sidecar is connected."""
+    shortage: Shortage | None = None
+    """Of room in the store, for the run's namespace."""
+
+    @property
+    def out_of_room(self) -> bool:
+        return self.shortage is not None and self.shortage.level == "Full"
 
     def all_processes(self) -> Iterator[Process]:
         return (process for own in self.processes.values() for process in own.values())

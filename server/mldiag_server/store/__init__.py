@@ -1,4 +1,4 @@
-"""What outlives the process: the database's tables, their migrations and thinning, and the profile volume.
+"""What outlives the process: the database's tables, their migrations, quotas and retention, and the profile volume.
 
 It decides nothing about a run. SQLite and PostgreSQL go through the same code, so one set of tests covers both.
 """

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import collections
 import functools
+import logging
 import operator
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -16,8 +17,10 @@ from alembic import command
 from alembic.config import Config
 from alembic.util import CommandError
 from sqlalchemy import Connection, Engine, Table
-from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.dialects.postgresql import insert as postgresql_insert
+from sqlalchemy.dialects.sqlite import insert as sqlite_insert
 
+from mldiag_server.store import sqlite
 from mldiag_server.store.urls import postgres_url
 
 T = TypeVar("T")
@@ -37,6 +40,8 @@ POSTGRES_DEFAULTS = {
 }
 # The classes of SQLSTATE for a bad value, a broken constraint, and a key that is too long for its index.
 STATES_OF_BAD_ROWS = ("22", "23", "54")
+
+log = logging.getLogger(__name__)
 
 
 class StoreError(Exception):
@@ -79,7 +84,7 @@ def _engine(url: str) -> Engine:
     if url[:1] in ("'", '"') and url.endswith(url[0]):  # and one from an env file keeps its quotes
         url = url[1:-1]
     if url.startswith("sqlite://"):
-        return _sqlite(url.removeprefix("sqlite://")[1:])
+        return sqlite.engine(url.removeprefix("sqlite://")[1:])
     try:
         address = postgres_url(url)
         return sqlalchemy.create_engine(
@@ -90,24 +95,6 @@ def _engine(url: str) -> Engine:
         )
     except (ValueError, sqlalchemy.exc.ArgumentError) as error:
         raise StoreError(f"cannot read the database's URL: {error}") from None
-
-
-def _sqlite(path: str) -> Engine:
-    engine = sqlalchemy.create_engine(
-        sqlalchemy.URL.create("sqlite", database=path), connect_args={"timeout": 30}
-    )
-
-    @sqlalchemy.event.listens_for(engine, "connect")
-    def configure(connection: Any, _record: object) -> None:
-        connection.isolation_level = None  # the driver's own BEGIN would leave migrations out
-        connection.execute("PRAGMA journal_mode=WAL")
-        connection.execute("PRAGMA synchronous=FULL")  # the sidecar deletes what we acknowledge
-
-    @sqlalchemy.event.listens_for(engine, "begin")
-    def begin(connection: Connection) -> None:
-        connection.exec_driver_sql("BEGIN")
-
-    return engine
 
 
 def migrate(connection: Connection) -> None:
@@ -122,8 +109,7 @@ def migrate(connection: Connection) -> None:
 
 
 def upsert(connection: Connection, table: Table, rows: list[Row]) -> None:
-    dialect = sqlite if connection.dialect.name == "sqlite" else postgresql
-    insert = dialect.insert(table)
+    insert = sqlite_insert(table) if connection.dialect.name == "sqlite" else postgresql_insert(table)
     # The runs' other columns never change, and setting them would rewrite their indexes.
     values = {each.name: insert.excluded[each.name] for each in table.c if not _indexed(each)}
     connection.execute(insert.on_conflict_do_update(index_elements=table.primary_key, set_=values), rows)
@@ -150,11 +136,32 @@ def _explained(error: Exception) -> StoreError:
 
 class Database:
     def __init__(self, url: str) -> None:
-        self.engine = _engine(url)
+        self.url, self.engine = url, _engine(url)
+        self.file = Path(self.engine.url.database or "") if self.engine.name == "sqlite" else None
+        self.failure: str | None = None
+        """Why the latest commit failed, if it did."""
         self._writer = ThreadPoolExecutor(1, "store-writer")
         self._readers = ThreadPoolExecutor(3, "store-reader")
         self._queued: list[Write] = []
         self._flusher: asyncio.Task[None] | None = None
+
+    async def open(self) -> None:
+        await self.change(migrate)
+        if self.file:
+            await self._maintain(functools.partial(sqlite.make_shrinking, file=self.file))
+
+    async def checkpoint(self) -> None:
+        if self.file:
+            await self._maintain(sqlite.checkpoint)
+
+    async def reusable_bytes(self) -> int:
+        return await self.read(sqlite.reusable_bytes) if self.file else 0
+
+    async def _maintain(self, work: Callable[[Connection], None]) -> None:
+        try:
+            await asyncio.get_running_loop().run_in_executor(self._writer, self.without_transaction, work)
+        except StoreError as error:  # all else works without it
+            log.warning("cannot shrink the database's file: %s", error)
 
     async def close(self) -> None:
         if self._flusher:
@@ -177,9 +184,13 @@ class Database:
             self._flusher = asyncio.create_task(self._flush())
         await done
 
-    def _transact(self, work: Callable[[Connection], T]) -> T:
+    def without_transaction(self, work: Callable[[Connection], T]) -> T:
+        """It blocks. For long reads, as SQLite's log of commits grows while any transaction is open."""
+        return self._transact(work, isolation_level="AUTOCOMMIT")
+
+    def _transact(self, work: Callable[[Connection], T], **options: Any) -> T:
         try:
-            with self.engine.begin() as connection:
+            with self.engine.connect() as connection, connection.execution_options(**options).begin():
                 return work(connection)
         except (sqlalchemy.exc.SQLAlchemyError, UnicodeEncodeError, OverflowError) as error:
             raise _explained(error) from error
@@ -207,6 +218,8 @@ class Database:
             await self._commit(group[:half])
             await self._commit(group[half:])
             return
+        if not isinstance(failure, BadRows):
+            self.failure = str(failure) if failure else None
         for _, done in group:
             if not done.done():
                 done.set_exception(failure) if failure else done.set_result(None)

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 from pydantic_core import PydanticSerializationError
-from sqlalchemy import Connection, Table, delete, insert, select
+from sqlalchemy import Connection, Table, insert, select
 
 from mldiag_schema import records
 from mldiag_server.store import tables
@@ -98,9 +98,3 @@ def of_run(connection: Connection, run_id: int) -> list[records.Record]:
     table = tables.documents
     rows = connection.execute(select(table.c.kind, table.c.data).where(table.c.run == run_id))
     return [_MODELS[kind].model_validate_json(data) for kind, data in rows if kind in _MODELS]
-
-
-def delete_run(connection: Connection, run_id: int) -> None:
-    for table in tables.OF_RUNS:
-        connection.execute(delete(table).where(table.c.run == run_id))
-    connection.execute(delete(tables.runs).where(tables.runs.c.id == run_id))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, Table, delete, func, select, tuple_
 
+from mldiag_server.store import space
 from mldiag_server.store.database import Row, upsert
 from mldiag_server.store.tables import samples
 
@@ -50,26 +51,27 @@ def page(
     return list(map(Sample._make, connection.execute(query.order_by(*_COLUMNS[:4]).limit(limit))))
 
 
-def thin(connection: Connection, run_id: int, now: float) -> bool:
-    """Thins a part of the oldest five minutes that are due. Returns whether there was any."""
+def thin(connection: Connection, run_id: int, now: float) -> int | None:
+    """Thins a part of the oldest five minutes that are due. Returns the bytes saved, or None if none is due."""
     raw = (samples.c.run == run_id, samples.c.span == 0)
     oldest = connection.execute(select(func.min(samples.c.time)).where(*raw)).scalar()
     if oldest is None or (start := oldest // SPAN * SPAN) + SPAN > now - RAW_SECONDS:
-        return False
+        return None
     due = (*raw, samples.c.time < start + SPAN)
     first_host = select(samples.c.host).where(*raw, samples.c.time == oldest).limit(1)
     low = connection.execute(first_host).scalar_one() // HOSTS_AT_ONCE * HOSTS_AT_ONCE
     part = (*due, samples.c.host >= low, samples.c.host < low + HOSTS_AT_ONCE)
     groups: dict[tuple[int, int], list[tuple[float, ...]]] = collections.defaultdict(list)
-    for sample in map(Sample._make, connection.execute(select(*_COLUMNS).where(*part))):
+    before = list(map(Sample._make, connection.execute(select(*_COLUMNS).where(*part))))
+    for sample in before:
         groups[sample.host, sample.layout].append(struct.unpack(f"<{len(sample.data) // 8}d", sample.data))
     place = {"run": run_id, "span": SPAN, "time": start}
-    rows = [
+    rows: list[Row] = [
         {**place, "host": host, "layout": layout, "data": _summary(g)} for (host, layout), g in groups.items()
     ]
     upsert(connection, samples, rows)
     connection.execute(delete(samples).where(*part))
-    return True
+    return space.size_of(each.data for each in before) - space.size_of(each["data"] for each in rows)
 
 
 def _summary(group: list[tuple[float, ...]]) -> bytes:

@@ -98,5 +98,24 @@ outbox = Table(
     Column("data", Text, nullable=False),
 )
 
+# What counts against the namespace's quota.
+run_sizes = Table(
+    "run_sizes",
+    metadata,
+    Column("run", Integer, primary_key=True, autoincrement=False),
+    Column("bytes", BigInteger, nullable=False),
+)
+
+tombstones = Table(
+    "tombstones",
+    metadata,
+    Column("run", Integer, primary_key=True, autoincrement=False),
+    Column("uid", String, nullable=False),
+    Column("namespace", String, nullable=False),
+    Column("name", String, nullable=False),
+    Column("expires", Double, nullable=False),
+    Column("purged", Boolean, nullable=False),
+)
+
 OF_RUNS = (outbox, blocks, samples, ended_processes, past_hosts, documents)
-"""The tables whose rows each belong to a run."""
+"""The tables in which a run has many rows."""

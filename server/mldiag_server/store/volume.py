@@ -35,8 +35,8 @@ class Volume:
     def location(self, run: RunSummary, session: str) -> str:
         return f"{SCHEME}{run.namespace}/{names.session_path(run.name, session)}"
 
-    def remove(self, run: RunSummary) -> None:
-        shutil.rmtree(self._root / run.namespace / run.uid, ignore_errors=True)
+    def remove(self, namespace: str, uid: str) -> None:
+        shutil.rmtree(self._root / namespace / uid, ignore_errors=True)
 
     async def check_room(self, namespace: str, size: int) -> None:
         if not self._quota:

@@ -40,6 +40,9 @@ spec:
             - {name: MLDIAG_GCS_PATH, value: {{ .Values.profiles.gcsPath | quote }}}
             - {name: MLDIAG_PROFILE_QUOTA, value: {{ ternary .Values.profiles.quotaPerNamespace "0" .Values.persistence.enabled | quote }}}
             - {name: MLDIAG_READABLE_PREFIXES, value: {{ toJson .Values.profiles.readablePrefixes | quote }}}
+            {{- with .Values.database.quotaPerNamespace }}
+            - {name: MLDIAG_DATABASE_QUOTA, value: {{ quote . }}}
+            {{- end }}
             {{- if $database }}
             - name: MLDIAG_DATABASE_URL
               valueFrom:

@@ -6,7 +6,6 @@ import collections
 import itertools
 import json
 from collections.abc import Iterable, Iterator
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -16,10 +15,8 @@ from mldiag_schema.charts import Axis, Chart
 from mldiag_server.api import origins
 from mldiag_server.api.charts import buckets
 from mldiag_server.api.charts.buckets import Buckets, Numbers, Span
-from mldiag_server.runs.view import RunView
 from mldiag_server.store import blocks
 from mldiag_server.store.archive import Writer
-from mldiag_server.store.database import Database
 
 # A packed point is smaller than its line in the spool, so this bounds the memory of one read.
 SPOOL_BYTES_AT_ONCE = 16 * 2**20
@@ -123,17 +120,18 @@ class _Reader:
         return Chart(axis=self._axis, width=width, lines=lines, notes=notes)
 
 
-async def chart(database: Database, run: RunView, name: str, axis: Axis, span: Span) -> Chart:
+def chart(
+    connection: Connection, run_id: int, name: str, in_memory: origins.Writers, axis: Axis, span: Span
+) -> Chart:
     """By time whatever was asked, if no point has a step. Each attempt's lowest ranks are always read."""
-    reader, skipped = _Reader(run.id, name, axis, span), 0
-    groups = sorted(_groups((await origins.writers(database, run, name)).values()))
+    reader, skipped = _Reader(run_id, name, axis, span), 0
+    groups = sorted(_groups(origins.all_writers(connection, run_id, name, in_memory).values()))
     for group in groups:
         if group.turn and reader.points >= POINT_BUDGET:
             skipped += len(group.processes)
         else:
-            await database.read(partial(reader.read, group=group))
+            reader.read(connection, group)
     if reader.stepless == reader.points > 0:
-        return await chart(database, run, name, "time", Span())
+        return chart(connection, run_id, name, in_memory, "time", Span())
     total = sum(len(group.processes) for group in groups)
-    notes = [f"From the lowest {total - skipped:,} of {total:,} processes."] if skipped else []
-    return await database.read(lambda _: reader.chart(notes))
+    return reader.chart([f"From the lowest {total - skipped:,} of {total:,} processes."] if skipped else [])

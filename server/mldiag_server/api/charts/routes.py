@@ -7,13 +7,19 @@ by every `mldiag` command that hosts the local server.
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from aiohttp import web
+from pydantic import BaseModel
+from sqlalchemy import Connection
 
-from mldiag_server.access import SERVICE
-from mldiag_server.api import views
-from mldiag_server.api.routes import RUN, answer, metric_of, run_of
+from mldiag_schema.charts import Axis, Chart
+from mldiag_server.api import origins, views
+from mldiag_server.api.reads import READS
+from mldiag_server.api.routes import RUN, metric_of, run_of
+from mldiag_server.store.documents import as_json
 
 if TYPE_CHECKING:
     from mldiag_server.api.charts.buckets import Span
@@ -33,19 +39,39 @@ def _span(request: web.Request) -> Span:
     raise web.HTTPBadRequest(text="start and end must be steps or Unix seconds, the smaller first")
 
 
+async def _drawn(
+    request: web.Request, prepare: Callable[[], Callable[[Connection], BaseModel]]
+) -> web.Response:
+    """`prepare` takes what is needed from the run in memory, and returns the rest of the work."""
+    reads = request.app[READS]
+
+    async def draw() -> str:
+        return as_json(await reads.from_store(await reads.from_memory(prepare)))
+
+    return await reads.answer(request, "store", draw)
+
+
 @routes.get(RUN + "/chart")
 async def chart(request: web.Request) -> web.Response:
     from mldiag_server.api.charts import buckets, recorded, system
 
-    run, database = await run_of(request), request.app[SERVICE].database
-    name, axis, span = metric_of(request, run), request.query.get("axis", "step"), _span(request)
-    if axis not in ("step", "time"):
+    run = await run_of(request)
+    name, asked, span = metric_of(request, run), request.query.get("axis", "step"), _span(request)
+    if asked not in ("step", "time"):
         raise web.HTTPBadRequest(text="axis must be step or time")
-    if name in run.names.recorded:
-        return answer(await recorded.chart(database, run, name, "step" if axis == "step" else "time", span))
-    # A system metric has no steps, so a span of them says nothing about it.
-    span = span if axis == "time" else buckets.Span()
-    return answer(await system.chart(database, run, views.columns(run, name), span))
+    axis: Axis = "step" if asked == "step" else "time"
+
+    def prepare() -> Callable[[Connection], Chart]:
+        if name in run.names.recorded:
+            writers = origins.writers_in_memory(run)
+            return partial(recorded.chart, run_id=run.id, name=name, in_memory=writers, axis=axis, span=span)
+        places = views.columns(run, name)
+        instants = system.instants_for(run, places)
+        # A system metric has no steps, so a span of them says nothing about it.
+        times = span if axis == "time" else buckets.Span()
+        return partial(system.chart, run_id=run.id, places=places, instants=instants, span=times)
+
+    return await _drawn(request, prepare)
 
 
 @routes.get(RUN + "/heatmap")
@@ -55,4 +81,10 @@ async def heat_map(request: web.Request) -> web.Response:
     run = await run_of(request)
     if not (places := views.columns(run, name := metric_of(request, run))):
         raise web.HTTPBadRequest(text=f"{name} is not a system metric; only those have a heat map")
-    return answer(await system.heat_map(request.app[SERVICE].database, run, places, _span(request)))
+    draw = partial(system.heat_map, run_id=run.id, places=places, span=_span(request))
+    return await _drawn(
+        request,
+        lambda: partial(
+            draw, instants=system.instants_for(run, places), in_memory=origins.hosts_in_memory(run)
+        ),
+    )

@@ -17,7 +17,6 @@ from mldiag_server.api.charts import buckets
 from mldiag_server.api.charts.buckets import Buckets, Numbers, Span
 from mldiag_server.runs.view import RunView
 from mldiag_server.store import samples
-from mldiag_server.store.database import Database
 
 Places = dict[int, list[tuple[int, dict[str, str]]]]
 """For each layout, where a metric's series are, and their labels."""
@@ -98,35 +97,32 @@ def _median(values: Numbers) -> float:
     return float(np.median(values)) if len(values) else math.nan
 
 
-def _instants(run: RunView, places: Places) -> int:
+def instants_for(run: RunView, places: Places) -> int:
     """How many samples of each host one answer may read."""
     hosts = max(collections.Counter(host.attempt for host in run.hosts.values()).values(), default=1)
     values = max(len(layout.series) for layout in run.layouts.values() if layout.number in places)
     return max(MIN_INSTANTS, min(ROW_BUDGET, VALUE_BUDGET // values) // hosts)
 
 
-async def chart(database: Database, run: RunView, places: Places, span: Span) -> Chart:
+def chart(connection: Connection, run_id: int, places: Places, instants: int, span: Span) -> Chart:
     """Hosts and their devices share a line."""
-    instants = _instants(run, places)
-
-    def draw(connection: Connection) -> Chart:
-        reading = _read(connection, run.id, places, instants, span)
-        width = buckets.width_for((each.points for each in reading.series), reading.least_width)
-        parts = collections.defaultdict(list)
-        for each in reading.series:
-            parts[each.labels].append(each.points)
-        shown = sorted(parts)[:MAX_LABELS]
-        lines = [buckets.line(buckets.merged(parts[labels], width), None, labels) for labels in shown]
-        omitted = [f"{len(shown)} of {len(parts):,} series."] if len(parts) > len(shown) else []
-        return Chart(axis="time", width=width, lines=lines, notes=reading.notes + omitted)
-
-    return await database.read(draw)
+    reading = _read(connection, run_id, places, instants, span)
+    width = buckets.width_for((each.points for each in reading.series), reading.least_width)
+    parts = collections.defaultdict(list)
+    for each in reading.series:
+        parts[each.labels].append(each.points)
+    shown = sorted(parts)[:MAX_LABELS]
+    lines = [buckets.line(buckets.merged(parts[labels], width), None, labels) for labels in shown]
+    omitted = [f"{len(shown)} of {len(parts):,} series."] if len(parts) > len(shown) else []
+    return Chart(axis="time", width=width, lines=lines, notes=reading.notes + omitted)
 
 
-async def heat_map(database: Database, run: RunView, places: Places, span: Span) -> HeatMap:
+def heat_map(
+    connection: Connection, run_id: int, places: Places, instants: int, span: Span, in_memory: origins.Hosts
+) -> HeatMap:
     """A row is a rank through all attempts. Of many, each band of neighbours shows its most unusual one."""
-    instants, keys, names = _instants(run, places), {}, {}
-    for number, host in (await origins.hosts(database, run)).items():
+    keys, names = {}, {}
+    for number, host in origins.all_hosts(connection, run_id, in_memory).items():
         if not host.helper:
             # Pods that share no framework may all call themselves rank 0, so the slot tells them apart.
             keys[number] = key = host.slot or host.pod
@@ -135,34 +131,31 @@ async def heat_map(database: Database, run: RunView, places: Places, span: Span)
     index = {key: row for row, key in enumerate(order)}
     row_of = {number: index[key] for number, key in keys.items()}
 
-    def draw(connection: Connection) -> HeatMap:
-        reading = _read(connection, run.id, places, instants, span)
-        if not (reading.series and order):
-            return HeatMap(times=[], width=0, hosts=len(order), rows=[], medians=[])
-        length = max(each.points.x.max() for each in reading.series) - reading.start
-        width = reading.least_width * max(1, math.ceil(length / HEAT_COLUMNS / reading.least_width))
-        columns = int(length // width) + 1
-        total, count = np.zeros((2, len(order) + 1, columns))  # the last row takes helpers
-        for each in reading.series:
-            rows = np.array([row_of.get(host, -1) for host in each.host.tolist()])
-            cells = (rows, ((each.points.x - reading.start) // width).astype(int))
-            np.add.at(total, cells, each.points.total)
-            np.add.at(count, cells, each.points.finite)
-        with np.errstate(all="ignore"):
-            values = (total / count)[:-1]
-        medians = np.array([_median(column[np.isfinite(column)]) for column in values.T])
-        oddity = np.nansum((values - medians) ** 2, axis=1) - np.isnan(values).all(axis=1)
-        shown = []
-        for band in np.array_split(np.arange(len(order)), min(HEAT_ROWS, len(order))):
-            pod, rank = names[order[row := band[oddity[band].argmax()]]]
-            shown.append(HeatRow(pod=pod, rank=rank, among=len(band), values=buckets.known(values[row])))
-        return HeatMap(
-            times=[reading.start + column * width for column in range(columns)],
-            width=width,
-            hosts=len(order),
-            rows=shown,
-            medians=buckets.known(medians),
-            notes=reading.notes,
-        )
-
-    return await database.read(draw)
+    reading = _read(connection, run_id, places, instants, span)
+    if not (reading.series and order):
+        return HeatMap(times=[], width=0, hosts=len(order), rows=[], medians=[])
+    length = max(each.points.x.max() for each in reading.series) - reading.start
+    width = reading.least_width * max(1, math.ceil(length / HEAT_COLUMNS / reading.least_width))
+    columns = int(length // width) + 1
+    total, count = np.zeros((2, len(order) + 1, columns))  # the last row takes helpers
+    for each in reading.series:
+        rows = np.array([row_of.get(host, -1) for host in each.host.tolist()])
+        cells = (rows, ((each.points.x - reading.start) // width).astype(int))
+        np.add.at(total, cells, each.points.total)
+        np.add.at(count, cells, each.points.finite)
+    with np.errstate(all="ignore"):
+        values = (total / count)[:-1]
+    medians = np.array([_median(column[np.isfinite(column)]) for column in values.T])
+    oddity = np.nansum((values - medians) ** 2, axis=1) - np.isnan(values).all(axis=1)
+    shown = []
+    for band in np.array_split(np.arange(len(order)), min(HEAT_ROWS, len(order))):
+        pod, rank = names[order[row := band[oddity[band].argmax()]]]
+        shown.append(HeatRow(pod=pod, rank=rank, among=len(band), values=buckets.known(values[row])))
+    return HeatMap(
+        times=[reading.start + column * width for column in range(columns)],
+        width=width,
+        hosts=len(order),
+        rows=shown,
+        medians=buckets.known(medians),
+        notes=reading.notes,
+    )

@@ -1,4 +1,4 @@
-"""Exact points, the archive of ended hosts and processes, and the outbox."""
+"""Exact points, the archive of ended hosts and processes, the outbox, sizes of runs, and tombstones."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -32,4 +32,23 @@ def upgrade() -> None:
         sa.Column("run", sa.Integer, primary_key=True),
         sa.Column("id", sa.BigInteger, primary_key=True),
         sa.Column("data", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "tombstones",
+        sa.Column("run", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("uid", sa.String, nullable=False),
+        sa.Column("namespace", sa.String, nullable=False),
+        sa.Column("name", sa.String, nullable=False),
+        sa.Column("expires", sa.Double, nullable=False),
+        sa.Column("purged", sa.Boolean, nullable=False),
+    )
+    op.create_table(
+        "run_sizes",
+        sa.Column("run", sa.Integer, primary_key=True, autoincrement=False),
+        sa.Column("bytes", sa.BigInteger, nullable=False),
+    )
+    totals = "SELECT run, sum(length(data) + 64) AS bytes FROM {} GROUP BY run".format
+    op.execute(
+        "INSERT INTO run_sizes SELECT run, sum(bytes)"
+        f" FROM ({totals('blocks')} UNION ALL {totals('samples')}) AS totals GROUP BY run"
     )
