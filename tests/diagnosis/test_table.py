@@ -11,9 +11,7 @@ NAP = "nap.py:1 in nap"
 
 class NapDetector(Detector):
     def find(self, context):
-        culprits = [
-            rank.culprit(rank.location) for rank in context.snapshot.ranks if str(rank.location) == NAP
-        ]
+        culprits = [rank.culprit_at(None) for rank in context.snapshot.ranks if str(rank.location) == NAP]
         return [Finding(kind="Slowdown", started=context.snapshot.now, culprits=culprits)] if culprits else []
 
     def ended(self, context, incident, findings):
