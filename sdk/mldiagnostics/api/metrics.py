@@ -42,10 +42,10 @@ def record(
     try:
         metric = backlog.metrics.get(metric_name) or _new_metric(metric_name)
         metric.newest = step if type(step) is int else None
-        if (metric.full or not _enqueue(metric, value, step, labels, record_on_all_hosts)) and (
-            backlog.first_rank or record_on_all_hosts
-        ):  # in a flood most calls end here, so this way is kept short
-            backlog.overflowed += 1 if getattr(value, "shape", None) == () else count(value)
+        if metric.full or not _enqueue(metric, value, step, labels, record_on_all_hosts):
+            backlog.dropped_calls += 1  # in a flood nearly all calls end here, so this way is kept short
+            if backlog.first_rank or record_on_all_hosts:
+                backlog.overflowed += 1 if type(value) is metric.scalar_type else count(value)
     except Nested as nested:
         with harmless("read a dict of values"):
             for name, leaf in _leaves(as_text(metric_name), nested.items):
@@ -94,7 +94,7 @@ def flush(timeout: float = 10.0) -> bool:
 
 def _enqueue(metric: Metric, value: Any, step: Any, labels: Any, everywhere: bool) -> bool:
     """Returns False if there is no room."""
-    size, unread, pairs = NUMBER_BYTES, False, None
+    given, size, unread, pairs = value, NUMBER_BYTES, False, None
     if type(value) is not float:
         if unread := type(value := snapshot(value)) is Unread:
             size = UNREAD_BYTES * value.arrays + NUMBER_BYTES * value.count
@@ -109,6 +109,9 @@ def _enqueue(metric: Metric, value: Any, step: Any, labels: Any, everywhere: boo
             size += NUMBER_BYTES + len(key) + (UNREAD_BYTES if type(text) is Unread else len(text))
     if metric.bytes + size > GREED * (MAX_BYTES - backlog.bytes - size):
         metric.full = metric.bytes > 0
+        metric.noisy = metric.full and metric not in backlog.losses
+        is_scalar = type(given) is float or getattr(given, "shape", None) == ()
+        metric.scalar_type = type(given) if is_scalar else None
         return False
     backlog.bytes += size
     metric.bytes += size

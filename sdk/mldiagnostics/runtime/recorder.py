@@ -174,7 +174,7 @@ class Recorder:
 
     def _housekeep(self) -> None:
         self._status.write_all()
-        backlog.measure_load()
+        backlog.set_pace()
         with harmless("look at the spool"):
             if self._segments.crowded:
                 self._segments.look_for_room()

@@ -1,6 +1,6 @@
 """The calls of `metrics.record` that are not in the spool yet, and the pace at which we work them off.
 
-Each metric has queues of its own, and the metrics take turns, so a noisy one delays no other. The
+Each metric has queues of its own. The metrics take turns, and a noisy one only when no other waits. The
 training thread only appends, which is atomic and needs no lock. Memory is shared as in a network
 switch: a metric may hold a multiple of what is still free, which always leaves room for a quiet one.
 """
@@ -25,9 +25,14 @@ MAX_NAMES = 10_000
 MAX_NAME_LENGTH = 256
 MAX_FAVOURED = 16
 
-# Of a core, and so of the GIL. With the calls themselves and with sampling, a job then pays under 2%.
+# Of a core, and so of the GIL. It leaves room for the calls themselves and for sampling in an aim of 2%.
 CPU_SHARE = 0.007
 LEAST_LOAD = 0.25
+# Even a call that is dropped costs the job about this much. That comes out of our share, down to a least
+# one that keeps the losses and the quiet metrics going.
+DROPPED_CALL_SECONDS = 1e-6
+LEAST_CPU_SHARE = 0.002
+FLOOD_DECAY = 0.9  # each second; slow, because a job with long steps floods in bursts
 POINTS_PER_SECOND = 5000  # a sidecar ships a little more
 BURST_SECONDS = 2.0
 
@@ -52,7 +57,18 @@ def is_evaluation(name: str) -> bool:
 
 
 class Metric:
-    __slots__ = ("bytes", "evaluates", "full", "is_loss", "name", "newest", "plain", "unread")
+    __slots__ = (
+        "bytes",
+        "evaluates",
+        "full",
+        "is_loss",
+        "name",
+        "newest",
+        "noisy",
+        "plain",
+        "scalar_type",
+        "unread",
+    )
 
     def __init__(self, name: str) -> None:
         self.name, self.is_loss, self.evaluates = name, is_loss(name), is_evaluation(name)
@@ -61,6 +77,11 @@ class Metric:
         self.bytes = 0
         self.full = False
         """Its calls are dropped unseen, until some of those that are queued have gone."""
+        self.noisy = False
+        """It has been full, and its queues have not been empty since. The favoured losses never are."""
+        self.scalar_type: type | None = None
+        """The type of the value that found it full, if that was a scalar. Later ones of this type count as
+        one point each, because asking an array for its shape would add half to the cost of dropping it."""
         self.newest: int | None = None
         """The step of its last call, be that queued or dropped."""
 
@@ -87,6 +108,7 @@ class Lane:
         self.behind = False
         """There is work that we have not got to."""
         self._turns: collections.deque[Metric] = collections.deque()
+        self._noisy_turns: collections.deque[Metric] = collections.deque()
         self._backlog = backlog
         self._own = Allowance()  # half of the whole is its own, and it may use what the other leaves
 
@@ -105,16 +127,24 @@ class Lane:
                 metric = favoured.pop(0)
             else:
                 try:
-                    self.waiting.discard(metric := self._turns.popleft())
+                    self.waiting.discard(metric := self._next())
                 except IndexError:
                     break
             yield metric
             self.spend(time.thread_time() - began)
         self.behind = bool(self.waiting)
 
+    def _next(self) -> Metric:
+        """Raises `IndexError` if it is nobody's turn."""
+        while self._turns:
+            if not (metric := self._turns.popleft()).noisy:
+                return metric
+            self._noisy_turns.append(metric)
+        return self._noisy_turns.popleft()
+
     def spend(self, cpu_seconds: float) -> None:
         if not self._backlog.hurried:
-            price = cpu_seconds * self._backlog.load / CPU_SHARE
+            price = cpu_seconds / self._backlog.pace
             self._backlog.allowance.spend(price)
             self._own.spend(2 * price)
 
@@ -131,8 +161,12 @@ class Backlog:
         self.last_call = 0.0
         self.plain, self.unread = Lane(self), Lane(self)
         self.allowance = Allowance()
-        self.load = 1.0
-        """The share of a core that the process uses. Our work can delay it only while it runs."""
+        self.pace = CPU_SHARE
+        """The share of a core that we may use for now."""
+        self.dropped_calls = 0
+        """Since the pace was set, on any rank."""
+        self._flood = 0.0
+        """The share of a core that such calls have taken lately."""
         self._clocks = (time.monotonic(), time.process_time())
         self.hurried = False
         """The program is waiting for us, so no allowance applies."""
@@ -143,9 +177,13 @@ class Backlog:
         self.overflowed = 0
         """Points that found the queue full. Apart from `dropped`, as a plain number is quicker to raise."""
 
-    def measure_load(self) -> None:
+    def set_pace(self) -> None:
+        """Called once a second. Our work delays the program only while that runs, so an idle one allows more."""
         (wall, cpu), self._clocks = self._clocks, (time.monotonic(), time.process_time())
-        self.load = min(1, max(LEAST_LOAD, (self._clocks[1] - cpu) / (self._clocks[0] - wall or 1)))
+        load = min(1, max(LEAST_LOAD, (self._clocks[1] - cpu) / (self._clocks[0] - wall or 1)))
+        calls, self.dropped_calls = self.dropped_calls, 0
+        self._flood = max(calls * DROPPED_CALL_SECONDS, FLOOD_DECAY * self._flood)
+        self.pace = max(LEAST_CPU_SHARE, (CPU_SHARE - self._flood) / load)
 
     def metric(self, name: str) -> Metric:
         if name not in self.metrics:
@@ -162,6 +200,7 @@ class Backlog:
         self.bytes -= size
         metric.bytes -= size
         metric.full = False
+        metric.noisy &= metric.bytes > 0
 
     def refuse(self, name: str, error: Exception) -> None:
         self.dropped["unusable value"] += 1
