@@ -22,7 +22,6 @@ from tests.support.rig import until
 
 SIZES = [int(size) for size in os.environ.get("HOSTS", "64 512 4096").split()]
 SECONDS = 120  # so that it includes one relist of all pods
-READ_SECONDS = 45
 
 
 def start_pod(team, body):
@@ -52,17 +51,15 @@ async def beside_dashboards(team, neighbour):
     cluster, run = team.cluster, asyncio.get_running_loop().run_in_executor
     job = f"{cluster.url}/v1/namespaces/{team.name}/runs/job"
     with ProcessPoolExecutor(2, get_context("spawn")) as pool:
-        waiting = partial(
-            run, pool, dashboards.longest_wait, cluster.url, cluster.ca, neighbour, READ_SECONDS
-        )
+        waiting = partial(run, pool, dashboards.longest_wait, cluster.url, cluster.ca, neighbour, SECONDS)
         alone = await waiting()
         beside, answers = await asyncio.gather(
-            waiting(), run(pool, dashboards.answers, job, cluster.ca, cluster.token, READ_SECONDS)
+            waiting(), run(pool, dashboards.answers, job, cluster.ca, cluster.token, SECONDS)
         )
     return {
         "ingest_wait_s": alone,
         "dashboards_added_wait_s": beside - alone,
-        "dashboards_answers_per_s": answers / READ_SECONDS,
+        "dashboards_answers_per_s": answers / SECONDS,
     }
 
 

@@ -76,7 +76,7 @@ async def test_a_deleted_run_does_not_come_back_and_a_restart_finishes_its_delet
 
 async def test_a_commit_that_waits_for_its_turn_does_not_bring_the_run_back(start):
     async with start() as rig:
-        run = await rig.large_run("run-1", blocks=200)  # the writer now lingers
+        run = await rig.large_run("run-1", blocks=200)  # the writer now rests
         rig.service.update(run, warnings=["late"])
         waiting = asyncio.create_task(rig.service.commit(run))
         await asyncio.sleep(0)

@@ -86,5 +86,7 @@ async def test_answers_from_memory_get_only_their_share_of_the_event_loop(monkey
 
     monkeypatch.setattr(reads, "time", clock := Clock())
     monkeypatch.setattr(reads.asyncio, "sleep", clock.sleep)
+    monkeypatch.setattr(reads, "BURST_SECONDS", 0)
+    monkeypatch.setattr(reads, "LOOP_SHARE", 0.25)
     shared = reads.Reads(database=None, processes=1)
     assert await asyncio.gather(*(shared.from_memory(clock.build) for _ in range(4))) == [0.5, 2.5, 4.5, 6.5]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import collections
 import time
+from collections.abc import Iterator
 
 from mldiag_schema.frames import Frame
 from mldiag_schema.records import RankName, RankNow, StackGroup, Stacks
@@ -34,11 +35,11 @@ def _utilizations(run: RunView, rank: RankState, when: float) -> dict[str, float
     return {name: sum(each) / len(each) for name, each in values.items()}
 
 
-def now(run: RunView, when: float) -> list[RankNow]:
+def now(run: RunView, when: float) -> Iterator[RankNow]:
     blamed = {
         (culprit.pod, culprit.rank) for incident in run.open_incidents() for culprit in incident.culprits
     }
-    return [
+    return (
         RankNow(
             pod=rank.host.pod,
             rank=rank.number,
@@ -50,7 +51,7 @@ def now(run: RunView, when: float) -> list[RankNow]:
             metrics=_utilizations(run, rank, when),
         )
         for rank in _ranks(run, when)
-    ]
+    )
 
 
 async def stacks(service: RunService, reads: Reads, run: RunView, inspect: bool) -> Stacks:

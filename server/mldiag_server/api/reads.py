@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import itertools
 import multiprocessing
 import os
 import threading
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from typing import Literal, TypeVar
 
@@ -24,8 +25,9 @@ from mldiag_server.store.database import Database, StoreError
 
 T = TypeVar("T")
 
-LOOP_SHARE = 0.25  # 4,096 hosts need most of the rest
-BURST_SECONDS = 0.1  # small answers need not wait for their share
+LOOP_SHARE = 0.15  # 4,096 hosts need most of the rest
+BURST_SECONDS = 2  # so that a lone answer need not wait for its share
+ITEMS_AT_ONCE = 128  # some milliseconds of work
 NICENESS = 10
 
 _own_database: Database  # of a reader's process
@@ -90,6 +92,13 @@ class Reads:
             cost = (time.thread_time() - used) / LOOP_SHARE
             self._loop_earned = max(self._loop_earned, began - BURST_SECONDS) + cost
             return result
+
+    async def each_from_memory(self, build: Callable[[], Iterator[T]]) -> list[T]:
+        """For an item of each host. Batches are applied in between, so the iterator must bear changes."""
+        items, done = await self.from_memory(build), list[T]()
+        while some := await self.from_memory(lambda: list(itertools.islice(items, ITEMS_AT_ONCE))):
+            done += some
+        return done
 
     async def from_store(self, query: Callable[[Connection], T]) -> T:
         """The query and its result must be picklable."""

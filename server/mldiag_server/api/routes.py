@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from aiohttp import web
@@ -41,15 +41,13 @@ async def run_of(request: web.Request) -> RunView:
     return await service.load(record)
 
 
-def json_of(value: BaseModel | Sequence[BaseModel]) -> str:
-    return as_json(value) if isinstance(value, BaseModel) else f"[{','.join(map(as_json, value))}]"
-
-
-async def from_memory(
-    request: web.Request, build: Callable[[], BaseModel | Sequence[BaseModel]]
-) -> web.Response:
+async def listed(request: web.Request, build: Callable[[], Iterable[BaseModel]]) -> web.Response:
     reads = request.app[READS]
-    return await reads.answer(request, "memory", partial(reads.from_memory, lambda: json_of(build())))
+
+    async def as_array() -> str:
+        return f"[{','.join(await reads.each_from_memory(lambda: map(as_json, build())))}]"
+
+    return await reads.answer(request, "memory", as_array)
 
 
 def metric_of(request: web.Request, run: RunView) -> str:
@@ -74,7 +72,7 @@ async def storage(request: web.Request) -> web.Response:
 @routes.get(RUNS)
 async def list_runs(request: web.Request) -> web.Response:
     namespace, service = await namespace_of(request), request.app[SERVICE]
-    return await from_memory(request, lambda: [RunSummary(**dict(run)) for run in service.records(namespace)])
+    return await listed(request, lambda: (RunSummary(**dict(run)) for run in service.records(namespace)))
 
 
 @routes.get(RUN)
@@ -86,7 +84,7 @@ async def describe(request: web.Request) -> web.Response:
 @routes.get(RUN + "/incidents")
 async def incidents(request: web.Request) -> web.Response:
     run = await run_of(request)
-    return await from_memory(request, lambda: [incident for _, incident in sorted(run.incidents.items())])
+    return await listed(request, lambda: [incident for _, incident in sorted(run.incidents.items())])
 
 
 @routes.get(RUN + "/stacks")
@@ -100,12 +98,12 @@ async def stacks(request: web.Request) -> web.Response:
 @routes.get(RUN + "/ranks")
 async def ranks(request: web.Request) -> web.Response:
     run = await run_of(request)
-    return await from_memory(request, lambda: hosts.now(run, time.time()))
+    return await listed(request, lambda: hosts.now(run, time.time()))
 
 
 @routes.get(RUN + "/metrics")
 async def metric_names(request: web.Request) -> web.Response:
-    return await from_memory(request, partial(views.metric_names, await run_of(request)))
+    return await listed(request, partial(views.metric_names, await run_of(request)))
 
 
 @routes.get(RUN + "/points")

@@ -27,13 +27,15 @@ CUT_OFF = "a signal ended the process, so its last points may be lost; `metrics.
 
 async def detail(reads: Reads, run: RunView) -> str:
     """As JSON, which passes between processes far quicker than thousands of models."""
+    hosts = await reads.each_from_memory(partial(run.host_details, time.time()))
+    draft = await reads.from_memory(partial(_draft, run, hosts, time.time()))
     if not run.archive.attempts:
-        return await reads.from_memory(lambda: as_json(_finished(_draft(run, time.time()), [])))
-    draft = await reads.from_memory(lambda: as_json(_draft(run, time.time())))
-    return await reads.from_store(partial(_with_past_hosts, run_id=run.id, draft=draft))
+        return await reads.from_memory(lambda: as_json(_finished(draft, [])))
+    text = await reads.from_memory(partial(as_json, draft))
+    return await reads.from_store(partial(_with_past_hosts, run_id=run.id, draft=text))
 
 
-def _draft(run: RunView, now: float) -> RunDetail:
+def _draft(run: RunView, hosts: list[HostDetail], now: float) -> RunDetail:
     """With the hosts that are in memory, and without what follows from all hosts."""
     by_start = sorted(run.sessions.values(), key=lambda session: session.started)
     return RunDetail(
@@ -41,7 +43,7 @@ def _draft(run: RunView, now: float) -> RunDetail:
         configs=run.declared.configs,
         metadata=run.declared.metadata,
         attempts=run.record.attempts,
-        hosts=run.host_details(now),
+        hosts=hosts,
         profiles=[sessions.summarize(run, session, now) for session in by_start],
         incidents=[incident for _, incident in sorted(run.incidents.items())],
         goodput=goodput.of(run, now),

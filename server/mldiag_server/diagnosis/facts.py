@@ -5,7 +5,7 @@ This is the side of a run that diagnosis reads. It offers no way to change anyth
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from mldiag_schema.records import Archive, Host, Incident, Process, Run
 from mldiag_server.diagnosis import lives
@@ -26,18 +26,23 @@ class RunFacts:
         """The newest first."""
         return [each for _, each in sorted(self.incidents.items(), reverse=True) if each.resolved is None]
 
+    def places(self) -> Sequence[Sequence[Host]]:
+        """For each place in the latest attempt, the hosts that have had it."""
+        return lives.places(host for host in self.hosts.values() if host.attempt == self.record.attempt)
+
     def current_hosts(self) -> list[Host]:
         """Those of the latest attempt, and any that have lived on into it."""
         if not self.record.attempts:
             return []
-        latest = self.record.attempts[-1]
-        own = (host for host in self.hosts.values() if host.attempt == latest.number)
-        newest = {place[-1].number for place in lives.places(own)}
+        generation, newest = (
+            self.record.attempts[-1].generation,
+            {place[-1].number for place in self.places()},
+        )
         return [
             host
             for host in self.hosts.values()
             if host.number in newest
-            or (host.generation == latest.generation and not (host.ended or host.terminating))
+            or (host.generation == generation and not (host.ended or host.terminating))
         ]
 
     def programs_of(self, host: Host) -> list[Process]:

@@ -40,7 +40,7 @@ def places(hosts: Iterable[Host]) -> list[list[Host]]:
     return list(found.values())
 
 
-def starts(place: list[Host]) -> list[tuple[float, Host]]:
+def starts(place: Iterable[Host]) -> list[tuple[float, Host]]:
     """When each of its lives began, and in which host. A pod's first life counts from when it was made."""
     return [(start, host) for host in place for start in (host.created, *host.restarts)]
 

@@ -78,14 +78,18 @@ def follow_restarts(run: RunState, now: float) -> None:
 
 def _whole_restart(run: RunState) -> list[tuple[float, Host]] | None:
     """For each training place, the life with which the job as a whole began again."""
+    if not any(place[1:] or place[0].restarts for place in run.places()):  # the quick test first
+        return None
     hosts = [host for host in run.hosts.values() if host.attempt == run.record.attempt]
+    roles = run.training_roles(hosts)
     places = [
         [
             (start, host)
             for start, host in lives.starts(place)
             if start > place[0].joined or host is not place[0]
         ]
-        for place in _training_places(run, hosts)
+        for place in run.places()
+        if place[0].role in roles
     ]
     if not (places and all(places)):
         return None
@@ -100,14 +104,6 @@ def _whole_restart(run: RunState) -> list[tuple[float, Host]] | None:
             if not _trained_meanwhile(run, hosts, first, restart):
                 return restart
     return None
-
-
-def _training_places(run: RunState, hosts: list[Host]) -> list[list[Host]]:
-    places = lives.places(hosts)
-    if len(places) == len(hosts) and not any(host.restarts for host in hosts):  # the quick test first
-        return []
-    roles = run.training_roles(hosts)
-    return [place for place in places if place[0].role in roles]
 
 
 def _trained_meanwhile(

@@ -40,6 +40,8 @@ class Committer:
         self._last_id = max(unsent, default=0)
         self._sent: list[int] = []
         self._writing: asyncio.Task[None] | None = None
+        self._waiting: list[asyncio.Future[None]] = []
+        """The callers that came after the commit in flight had begun."""
         self._stopped = False
 
     @property
@@ -48,11 +50,12 @@ class Committer:
 
     async def commit(self) -> None:
         """Returns once all changes so far are stored. Callers share transactions, however many they are."""
-        if self._writing:  # it may have begun before the caller's change
-            await asyncio.shield(self._writing)
-        if not self.idle:
-            self._writing = self._writing or asyncio.create_task(self._write())
-            await asyncio.shield(self._writing)
+        if self.idle:
+            return
+        stored = asyncio.get_running_loop().create_future()
+        self._waiting.append(stored)
+        self._writing = self._writing or asyncio.create_task(self._keep_writing())
+        await stored
 
     def sent(self, ids: Iterable[int]) -> None:
         """The next commit deletes these messages."""
@@ -63,17 +66,25 @@ class Committer:
         self._stopped = True
         self._changes.rows.clear()
 
+    async def _keep_writing(self) -> None:
+        while self._waiting:
+            waiting, self._waiting = self._waiting, []
+            try:
+                await self._write()
+                failure = None
+            except Exception as error:  # each caller gets it
+                failure = error
+            self.failed = isinstance(failure, StoreError)
+            for stored in waiting:
+                if not stored.done():
+                    stored.set_exception(failure) if failure else stored.set_result(None)
+        self._writing = None
+
     async def _write(self) -> None:
-        try:
-            if not self._stopped:
-                self._gather()
+        if not self._stopped:
+            self._gather()
+        if self._changes:
             await self._database.write(self._changes)
-            self.failed = False
-        except StoreError:
-            self.failed = True
-            raise
-        finally:
-            self._writing = None
         stored, self._changes, self._messages = self._messages, Changes(), {}
         self.unsent |= stored
         if stored:

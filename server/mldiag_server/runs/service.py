@@ -198,6 +198,7 @@ class RunService:
         if pod.host not in run.hosts:
             raise Refused("the pod's attempt is long over")
         offsets = {key: process.offset for key, process in run.processes.get(pod.host, {}).items()}
+        self._note_shortage(self._state(run))
         await self._commit_for_sidecar(run, pod)
         return offsets
 
@@ -216,12 +217,11 @@ class RunService:
     async def _commit_for_sidecar(self, run: RunView, pod: ConnectedPod) -> None:
         await self.commit(run)
         self._refuse_if_deleted(run.record)
-        self._note_shortage(self._state(run))
         pod.paused = run.out_of_room
 
     def _note_shortage(self, run: RunState) -> None:
-        before, run.shortage = run.shortage, self.space.shortage(run.record.namespace)
-        run.unsaved.notable |= run.shortage != before
+        if (shortage := self.space.shortage(run.record.namespace)) != run.shortage:
+            run.shortage, run.unsaved.notable = shortage, True
 
     async def begin_capture(self, run: RunView, name: str, request: str, options: CaptureOptions) -> Session:
         """The session is stored before any host hears of it, so that a restart cannot start it twice."""

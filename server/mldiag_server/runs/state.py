@@ -7,7 +7,7 @@ which is why no lock is needed.
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -27,6 +27,10 @@ _LayoutKey = tuple[tuple[str, tuple[tuple[str, str], ...]], ...]
 
 def _layout_key(series: list[wire.Series]) -> _LayoutKey:
     return tuple((each.name, tuple(each.labels.items())) for each in series)
+
+
+def _latest_attempt(run: Run) -> object:
+    return run.attempt, run.attempts and run.attempts[-1].generation
 
 
 @dataclass
@@ -57,6 +61,9 @@ class RunState(RunView):
         self.incidents: dict[int, Incident] = {}
         self.next_host = self.next_process = 0
         self._layouts_by_key: dict[_LayoutKey, Layout] = {}
+        # Both are asked for several times a second, and change only with a host or an attempt.
+        self._places: Sequence[Sequence[Host]] | None = None
+        self._current_hosts: list[Host] | None = None
         for each in stored:
             self.hold(each)
 
@@ -71,6 +78,16 @@ class RunState(RunView):
         self.ends_seen: dict[int, float] = {}
         """When we learned of the end of each attempt that awaits evidence."""
 
+    def places(self) -> Sequence[Sequence[Host]]:
+        if self._places is None:
+            self._places = super().places()
+        return self._places
+
+    def current_hosts(self) -> list[Host]:
+        if self._current_hosts is None:
+            self._current_hosts = super().current_hosts()
+        return list(self._current_hosts)
+
     def hold(self, record: Record) -> None:
         """Keeps a record in memory only."""
         match record:
@@ -78,8 +95,11 @@ class RunState(RunView):
                 self.processes.setdefault(record.host, {})[record.key] = record
                 self.next_process = max(self.next_process, record.number + 1)
             case Run():
+                if _latest_attempt(record) != _latest_attempt(self.record):
+                    self._places = self._current_hosts = None
                 self.record = record
             case Host():
+                self._places = self._current_hosts = None
                 self.hosts[record.number] = self.hosts_by_uid[record.uid] = record
                 self.next_host = max(self.next_host, record.number + 1)
             case Incident():
@@ -125,6 +145,7 @@ class RunState(RunView):
             del self.processes[record.host][record.key]
             self.history.forget(processes=[record.number])
         else:
+            self._places = self._current_hosts = None
             del self.hosts[record.number], self.hosts_by_uid[record.uid]
             self.processes.pop(record.number, None)
             self.history.forget(hosts=[record.number])

@@ -59,15 +59,15 @@ class RunView(RunFacts):
         ended = (host for host in self.hosts.values() if host.undelivered)
         return self.archive.incomplete + [host.pod for host in ended if host.number not in self.connected]
 
-    def host_details(self, now: float) -> list[HostDetail]:
-        """Each host in memory, with what its processes say about it."""
-        roles = self.training_roles(list(self.hosts.values()))
-        return [self._detail(host, host.role not in roles, now) for host in self.hosts.values()]
+    def host_details(self, now: float) -> Iterator[HostDetail]:
+        """Each host that is in memory now, with what its processes say about it when its turn comes."""
+        roles = self.training_roles(hosts := list(self.hosts.values()))
+        return (self._detail(host, host.role not in roles, now) for host in hosts)
 
     def _detail(self, host: Host, helper: bool, now: float) -> HostDetail:
         ranks, processes = self.ranks_of(host), self.processes.get(host.number, {}).values()
         return HostDetail(
-            **dict(host) | {"rank": ranks[0] if ranks else None},
+            **vars(host) | {"rank": ranks[0] if ranks else None},
             ranks=ranks,
             helper=helper,
             reporting=host.number in self.connected,

@@ -27,7 +27,8 @@ T = TypeVar("T")
 Row = dict[str, Any]
 Rows = list[tuple[Table, Row]]
 
-LINGER = 0.05  # after a commit, so that thousands of hosts share few of them
+# The writer rests after a commit, so that thousands of hosts share few of them. The more rows, the longer.
+LEAST_REST, REST_A_ROW, MOST_REST = 0.05, 0.002, 0.12
 
 # libpq's options, unless the URL has them. Without the first three, a connection to a host that has
 # vanished blocks the writer for minutes. A pooler refuses start-up parameters that it does not know,
@@ -198,8 +199,9 @@ class Database:
     async def _flush(self) -> None:
         while self._queued:
             group, self._queued = self._queued, []
+            rows = sum(len(changes.rows) for changes, _ in group)
             await self._commit(group)
-            await asyncio.sleep(LINGER)
+            await asyncio.sleep(min(max(LEAST_REST, rows * REST_A_ROW), MOST_REST))
         self._flusher = None
 
     async def _commit(self, group: list[Write]) -> None:
