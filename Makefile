@@ -38,7 +38,7 @@ images:
 	  $(BUILDER) push $$image; \
 	done
 
-# All of it takes about half an hour. ARGS picks some, as in ARGS="sidecar webhook".
+# All of it takes about an hour. ARGS picks some, as in ARGS="sidecar webhook".
 bench: $(VENV)/ready-dev
 	$(BIN)/python -m benchmarks $(ARGS)
 

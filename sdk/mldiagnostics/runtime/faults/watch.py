@@ -31,9 +31,8 @@ class _Printed(NamedTuple):
 class _Exiting:
     """Lives in the traceback of a `SystemExit`, and so tells whether the program caught that."""
 
-    def __init__(self, watch: FaultWatch, error: TracebackException) -> None:
-        self._watch, self._exit = watch, _Printed(error, time.time(), native.ident())
-        watch.exit = self._exit
+    def __init__(self, watch: FaultWatch, noted: _Printed) -> None:
+        self._watch, self._exit = watch, noted
 
     def __del__(self) -> None:
         if self._watch.exit is not self._exit:
@@ -111,16 +110,22 @@ class FaultWatch:
         """Exit handlers are not told the code, and `os._exit` runs none."""
         gently, suddenly = sys.exit, os._exit
 
+        def exit_watched(status: Any, noted: _Printed | None) -> NoReturn:
+            # This frame is too brief to be sampled. The sampler would keep it, and so `_exiting`, alive.
+            _exiting = noted and _Exiting(self, noted)
+            gently(status)
+
         @functools.wraps(gently)
         def exit(status: Any = None, /) -> NoReturn:
+            noted = None
             with harmless("note an exit"):
                 if threading.current_thread() is threading.main_thread():
                     self.exit = None
                     if status is not None and not (isinstance(status, int) and status == 0):
-                        _exiting = _Exiting(self, self._exit_for(status))
+                        noted = self.exit = _Printed(self._exit_for(status), time.time(), native.ident())
                     else:
                         self.printed = None
-            gently(status)
+            exit_watched(status, noted)
 
         @functools.wraps(suddenly)
         def _exit(status: int) -> NoReturn:
