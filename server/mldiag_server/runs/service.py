@@ -226,7 +226,8 @@ class RunService:
     async def begin_capture(self, run: RunView, name: str, request: str, options: CaptureOptions) -> Session:
         """The session is stored before any host hears of it, so that a restart cannot start it twice."""
         session = captures.begin(self._state(run), name, request, options, time.time())
-        await self.commit(run)
+        with self.database.hurried():
+            await self.commit(run)
         captures.send(self._state(run), session)
         return session
 

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import asyncio
 import collections
+import contextlib
 import functools
 import logging
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -28,7 +29,7 @@ Row = dict[str, Any]
 Rows = list[tuple[Table, Row]]
 
 # The writer rests after a commit, so that thousands of hosts share few of them. The more rows, the longer.
-LEAST_REST, REST_A_ROW, MOST_REST = 0.05, 0.002, 0.12
+LEAST_REST, REST_A_ROW, MOST_REST = 0.05, 0.002, 0.2
 
 # libpq's options, unless the URL has them. Without the first three, a connection to a host that has
 # vanished blocks the writer for minutes. A pooler refuses start-up parameters that it does not know,
@@ -144,6 +145,7 @@ class Database:
         self._writer = ThreadPoolExecutor(1, "store-writer")
         self._readers = ThreadPoolExecutor(3, "store-reader")
         self._queued: list[Write] = []
+        self._hurry = asyncio.Event()
         self._flusher: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
@@ -185,6 +187,15 @@ class Database:
             self._flusher = asyncio.create_task(self._flush())
         await done
 
+    @contextlib.contextmanager
+    def hurried(self) -> Iterator[None]:
+        """The writer does not rest between commits, as a person is waiting."""
+        self._hurry.set()
+        try:
+            yield
+        finally:
+            self._hurry.clear()
+
     def without_transaction(self, work: Callable[[Connection], T]) -> T:
         """It blocks. For long reads, as SQLite's log of commits grows while any transaction is open."""
         return self._transact(work, isolation_level="AUTOCOMMIT")
@@ -201,7 +212,9 @@ class Database:
             group, self._queued = self._queued, []
             rows = sum(len(changes.rows) for changes, _ in group)
             await self._commit(group)
-            await asyncio.sleep(min(max(LEAST_REST, rows * REST_A_ROW), MOST_REST))
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(min(max(LEAST_REST, rows * REST_A_ROW), MOST_REST)):
+                    await self._hurry.wait()
         self._flusher = None
 
     async def _commit(self, group: list[Write]) -> None:
