@@ -84,8 +84,10 @@ class Retention:
             self._due.clear()
             try:
                 await self.purge()
-            except StoreError as error:
-                log.warning("cannot delete a run's data yet: %s", error)
+            except Exception as error:  # diagnosis runs beside this task, and must not end with it
+                log.warning(
+                    "cannot delete a run's data yet: %s", error, exc_info=not isinstance(error, StoreError)
+                )
                 self._space.drop_ballast()
                 self._due.set()
                 await asyncio.sleep(RETRY_SECONDS)
@@ -110,5 +112,7 @@ class Retention:
                 self._keep(
                     [each for each in self._tombstones.values() if each.expires >= now or not each.purged]
                 )
-            except StoreError as error:
-                log.warning("cannot thin system metrics: %s", error)
+            except Exception as error:  # as in `keep_purging`
+                log.warning(
+                    "cannot thin system metrics: %s", error, exc_info=not isinstance(error, StoreError)
+                )

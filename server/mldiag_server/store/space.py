@@ -111,4 +111,5 @@ class Space:
 
     def drop_ballast(self) -> None:
         if self.directory:
-            (self.directory / "ballast").unlink(missing_ok=True)
+            with contextlib.suppress(OSError):
+                (self.directory / "ballast").unlink()
