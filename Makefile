@@ -19,7 +19,7 @@ demo: $(VENV)/ready
 	$(BIN)/mldiag demo $(ARGS)
 
 test: $(VENV)/ready-dev
-	$(BIN)/pytest --numprocesses 3 --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 e2e: $(VENV)/ready-dev
 	e2e/run $(ARGS)

@@ -34,6 +34,11 @@ def pytest_configure(config):
     os.environ["TPU_LOG_DIR"] = os.path.join(os.environ["MLDIAG_TEST_DIR"], "tpu-logs")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest files go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("sandbox", "releases", "cli", "dashboard"))
+
+
 def pytest_sessionfinish(session):
     if not hasattr(session.config, "workerinput"):
         root = Path(os.environ["MLDIAG_TEST_DIR"])
