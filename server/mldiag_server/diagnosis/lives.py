@@ -8,8 +8,8 @@ from collections.abc import Iterable
 from mldiag_schema.records import Host
 
 # The kubelet runs a failed container again before the Job's controller has counted the failure. If that
-# was one too many, the controller deletes the pod within a few seconds.
-VERDICT_SECONDS = 10
+# was one too many, the controller deletes the pod: within a second or two, or over 10 s if it is busy.
+VERDICT_SECONDS = 20
 # Hosts that restart together can be minutes apart: JAX lets a process go only after its peers' time-outs.
 TOGETHER_SECONDS = 360
 
