@@ -25,7 +25,8 @@ async def rig(tmp_path):
 
 
 def readers():
-    return [each for each in psutil.Process().children() if "spawn_main" in " ".join(each.cmdline())]
+    commands = {each: each.as_dict(["cmdline"], [])["cmdline"] for each in psutil.Process().children()}
+    return [each for each, command in commands.items() if "spawn_main" in " ".join(command)]
 
 
 def stuck_until(connection, path):
