@@ -7,6 +7,7 @@ through it, so a row there is all that a new annotation needs to be understood, 
 from __future__ import annotations
 
 import difflib
+import functools
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -128,6 +129,7 @@ def _letters(text: str) -> str:
 _BY_LETTERS = {_letters(name): name for name in OPTIONS}
 
 
+@functools.lru_cache(maxsize=4096)  # the match is slow, and every pod of a job has the same keys
 def resembles(text: str, wanted: str) -> bool:
     return difflib.SequenceMatcher(None, _letters(text), _letters(wanted)).ratio() >= 0.85
 
