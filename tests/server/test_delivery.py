@@ -21,6 +21,7 @@ from mldiag_sandbox.processes import free_ports
 from mldiag_schema import wire
 from mldiag_schema.records import Placement
 from mldiag_schema.resources import CaptureOptions
+from mldiag_server.diagnosis import lives
 from mldiag_server.ingest import uplink
 from mldiag_server.runs import captures
 from tests.support.programs import Program
@@ -261,7 +262,7 @@ async def test_a_restart_in_place_is_a_new_attempt_even_if_its_process_is_heard_
         await exchange(first)
         await exchange(second)
         await rig.service.observe(run, Placement(**dict(run.hosts[0]) | {"restarts": [now + 6]}))
-        await rig.tick(20)
+        await rig.tick(lives.VERDICT_SECONDS + 10)
         await exchange(batch(1, [3], key="second"))
     assert [(point["value"], point["attempt"]) for point in await rig.get("/points", name="loss")] == [
         (1, 0),
