@@ -88,7 +88,8 @@ def joined(
         blocks.c.offset >= offsets.start,
         blocks.c.offset < offsets.stop,
     )
-    found = connection.execute(query.group_by(blocks.c.labels, blocks.c.exact).order_by(blocks.c.labels))
+    series = (blocks.c.labels, blocks.c.exact)  # ordered as grouped, or the joined data is sorted again
+    found = connection.execute(query.group_by(*series).order_by(*series))
     return [
         (labels, exact, binascii.unhexlify(each) if text else bytes(each)) for labels, exact, each in found
     ]
