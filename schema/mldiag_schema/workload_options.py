@@ -17,6 +17,7 @@ from mldiag_schema import durations, names
 
 ON = ("true", "yes", "y", "on", "1", "enable", "enabled")
 OFF = ("false", "no", "n", "off", "0", "disable", "disabled", "none", "never")
+MAX_KEY_PART = 253  # the longest prefix that Kubernetes allows; names are shorter
 MAX_PATH = 256  # what a sidecar's messages can carry
 # These bound what is stored with a run. A path that is too long must still be seen to be so.
 MAX_KEPT, MAX_LENGTH = 32, 2 * MAX_PATH
@@ -129,8 +130,13 @@ def _letters(text: str) -> str:
 _BY_LETTERS = {_letters(name): name for name in OPTIONS}
 
 
-@functools.lru_cache(maxsize=4096)  # the match is slow, and every pod of a job has the same keys
 def resembles(text: str, wanted: str) -> bool:
+    """The webhook sees a key before Kubernetes has refused it for its length."""
+    return len(text) <= MAX_KEY_PART and _close(text, wanted)
+
+
+@functools.lru_cache(maxsize=4096)  # the match is slow, and every pod of a job has the same keys
+def _close(text: str, wanted: str) -> bool:
     return difflib.SequenceMatcher(None, _letters(text), _letters(wanted)).ratio() >= 0.85
 
 

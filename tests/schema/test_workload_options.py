@@ -107,3 +107,11 @@ def test_a_label_that_is_mistyped_or_misplaced_is_named(given, managed, cause):
     found = lineage(**given)
     assert (found.managed, len(found.complaints)) == (managed, bool(cause))
     assert cause in "".join(found.complaints)
+
+
+def test_a_key_too_long_for_kubernetes_is_not_searched_for_slips():
+    slip = names.MANAGED_LABEL.replace("-", "_")
+    assert lineage(labels={slip: "true"}).mislabelled == [
+        f"The label {slip} is ignored: write {names.MANAGED_LABEL}."
+    ]
+    assert lineage(labels={slip + "_" * 10**6: "true"}).mislabelled == []
