@@ -188,5 +188,5 @@ with xprof():
             assert dict(leaves(answer)).items() - dict(leaves(await api.read(path))).items() == set(), path
         assert await api.wait_for_profile() == profile
         async with sidecar(sys.executable, variables):
-            pass
+            await api.wait("/points?name=loss", lambda points: len(points) >= len(LOSSES))
         await assert_trained_and_crashed(api, program)

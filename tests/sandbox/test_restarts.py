@@ -11,9 +11,8 @@ from tests.support.workloads import jobset
 
 # Each life of a rank takes the next word of its plan. It raises that, or else trains until `done` is there.
 SCRIPT = """
-import itertools, os, pathlib, signal, time
+import itertools, os, pathlib, time
 from mldiagnostics import metrics
-signal.signal(signal.SIGTERM, signal.SIG_IGN)  # as a container's first process does
 folder, rank = pathlib.Path(os.environ["FOLDER"]), os.environ["MLDIAG_RANK"]
 lives = len(list(folder.glob(f"{rank}-*")))
 (folder / f"{rank}-{lives}").touch()
@@ -28,12 +27,15 @@ for step in itertools.count():
     if (folder / "done").exists():
         break
 """
+# A container's first process ignores SIGTERM from its start, also while Python is still loading.
+CONTAINER = {"command": ["sh", "-c", 'trap "" TERM; exec python -c "$0"', SCRIPT]}
 
 
 def planned(folder, name, plan, culprit=1, policy=None, **job):
     (folder / name).mkdir()
     env = {"FOLDER": folder / name, "PLAN": plan, "CULPRIT": culprit}
-    return jobset(name, SCRIPT, env=env, spec={"failurePolicy": {"maxRestarts": 2, **(policy or {})}}, **job)
+    spec = {"failurePolicy": {"maxRestarts": 2, **(policy or {})}}
+    return jobset(name, container=CONTAINER, env=env, spec=spec, **job)
 
 
 @pytest.fixture(scope="module")
