@@ -13,8 +13,9 @@ import aiohttp
 
 from mldiag_client import points
 from mldiag_client.errors import CutOff, MldiagError, NoRuns, NotFound, Refused
+from mldiag_schema.answers import MetricName, RankNow, RunDetail, Stacks, Storage
 from mldiag_schema.charts import Chart
-from mldiag_schema.records import Incident, MetricName, RankNow, RunDetail, RunSummary, Stacks, Storage
+from mldiag_schema.records import Incident, RunSummary
 from mldiag_schema.resources import CaptureOptions, ProfileCaptureStatus
 
 ERRORS_BY_STATUS = {401: Refused, 403: Refused, 404: NotFound}

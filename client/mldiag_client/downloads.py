@@ -11,7 +11,7 @@ from mldiag_client.connection import Connection
 from mldiag_client.errors import MldiagError, NotFound
 from mldiag_client.files import draft_of
 from mldiag_schema import zonal
-from mldiag_schema.records import RunDetail
+from mldiag_schema.answers import RunDetail
 from mldiag_schema.wire import ProfileFile
 
 AT_ONCE = 4

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from mldiag_client import MldiagError, downloads
-from mldiag_schema.records import RunDetail
+from mldiag_schema.answers import RunDetail
 from mldiag_sidecar import limits
 from tests.support.seeded import Seeded
 from tests.support.zonal import ZonalBucket

@@ -12,8 +12,9 @@ from mldiag_cli.options import RunName
 from mldiag_cli.output import Format
 from mldiag_client.connection import Connection
 from mldiag_schema import names
+from mldiag_schema.answers import Goodput, Profile, RunDetail
 from mldiag_schema.durations import spoken
-from mldiag_schema.records import Goodput, HostDetail, Profile, RunDetail
+from mldiag_schema.records import HostDetail
 
 SCREEN_LINES = 40
 SHOWN_WARNINGS = 5

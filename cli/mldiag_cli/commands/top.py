@@ -21,7 +21,7 @@ from mldiag_cli.output import Format
 from mldiag_client import MldiagError
 from mldiag_client.connection import Connection
 from mldiag_kube.client import ApiError
-from mldiag_schema.records import RankNow
+from mldiag_schema.answers import RankNow
 
 BACKOFF = 5  # a costly answer is asked for less often
 COLUMNS = {

@@ -12,9 +12,10 @@ from mldiag_cli import output
 from mldiag_cli.options import RunName
 from mldiag_cli.output import Format
 from mldiag_client.connection import Connection
+from mldiag_schema.answers import RankName, RunDetail
 from mldiag_schema.durations import spoken
 from mldiag_schema.frames import Frame, Owner
-from mldiag_schema.records import Incident, RankName, RunDetail
+from mldiag_schema.records import Incident
 from mldiag_schema.resources import CapturePhase, RunPhase
 
 SHOWN_INCIDENTS = 5

@@ -17,7 +17,7 @@ from mldiag_client.connection import Connection
 from mldiag_kube.client import ApiError
 from mldiag_kube.kubeconfig import NoCluster
 from mldiag_schema import names
-from mldiag_schema.records import RunDetail
+from mldiag_schema.answers import RunDetail
 
 # XProf gets no other file of a session: it would take some for its own caches, and show them as they are.
 XPLANE = ".xplane.pb"

@@ -7,8 +7,8 @@ import collections
 import time
 from collections.abc import Iterator
 
+from mldiag_schema.answers import RankName, RankNow, StackGroup, Stacks
 from mldiag_schema.frames import Frame
-from mldiag_schema.records import RankName, RankNow, StackGroup, Stacks
 from mldiag_server.api.reads import Reads
 from mldiag_server.diagnosis.snapshot import RankState, rank_states
 from mldiag_server.runs.service import RunService

@@ -12,7 +12,8 @@ from functools import partial
 from sqlalchemy import Connection
 
 from mldiag_schema import workload_options
-from mldiag_schema.records import HostDetail, MetricName, RunDetail, RunSummary, Storage
+from mldiag_schema.answers import MetricName, RunDetail, Storage
+from mldiag_schema.records import HostDetail, RunSummary
 from mldiag_server.api.reads import Reads
 from mldiag_server.diagnosis import goodput
 from mldiag_server.runs import sessions

@@ -5,7 +5,8 @@ from __future__ import annotations
 import collections
 from collections.abc import Iterator
 
-from mldiag_schema.records import Attempt, AttemptTimes, Goodput, Occurrence, Stretch
+from mldiag_schema.answers import Goodput
+from mldiag_schema.records import Attempt, AttemptTimes, Occurrence, Stretch
 from mldiag_schema.resources import RunPhase
 from mldiag_server.diagnosis.facts import RunFacts
 

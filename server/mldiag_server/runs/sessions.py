@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 
 from mldiag_schema import wire
-from mldiag_schema.records import Host, Profile, Session
+from mldiag_schema.answers import Profile
+from mldiag_schema.records import Host, Session
 from mldiag_schema.resources import DEFAULT_CAPTURE_HOSTS, CaptureHosts, CaptureOptions, CapturePhase
 from mldiag_server.runs.view import RunView
 
